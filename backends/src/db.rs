@@ -13,6 +13,7 @@ mod literal;
 mod mysql;
 pub(crate) mod pool;
 pub(crate) mod record;
+mod redacted_keys;
 pub(crate) mod row;
 pub(crate) mod sql;
 #[cfg(feature = "sqlite")]
@@ -33,6 +34,7 @@ use self::clock::Clock;
 use self::engine::Engine;
 use self::error::{ErrorClass, Result, StoreError};
 use self::pool::{ConnectionPool, StoreOptions, WithoutPrimary};
+use self::redacted_keys::LastRedactedKeys;
 use self::row::Row;
 use self::sql::Sql;
 
@@ -42,6 +44,7 @@ pub struct Db<'a> {
     pub engine: &'a dyn Engine,
     pub column_zone: Offset,
     pub clock: &'a Clock,
+    pub redacted_keys: &'a LastRedactedKeys,
 }
 
 impl Db<'_> {
@@ -134,6 +137,7 @@ pub struct Database {
     without_primary: WithoutPrimary,
     column_zone: Offset,
     pub(crate) clock: Clock,
+    redacted_keys: LastRedactedKeys,
 }
 
 impl Database {
@@ -171,6 +175,7 @@ impl Database {
             without_primary: WithoutPrimary::Read,
             column_zone: Offset::UTC,
             clock: Clock::default(),
+            redacted_keys: LastRedactedKeys::default(),
         })
     }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use self::canary::{Rollout, Verdict};
 use self::limit::Limit;
 use crate::name::Name;
+use crate::redact::RedactedKeys;
 use crate::route::Route;
 use crate::run::Run;
 use crate::worker::{Registration, WorkerRecord, WorkerState};
@@ -36,6 +37,10 @@ pub enum Control {
         version: Name,
         verdict: Verdict,
     },
+    /// Servers copy it from their configuration, so that every worker has it.
+    Redact {
+        keys: RedactedKeys,
+    },
 }
 
 impl Control {
@@ -50,6 +55,7 @@ impl Control {
                 ("rollout", rollout.task_type.as_ref().map_or("", Name::as_str))
             }
             Self::Verdict { version, .. } => ("verdict", version.as_str()),
+            Self::Redact { .. } => ("redact", ""),
         }
     }
 }
@@ -99,6 +105,14 @@ impl Controls {
 
     pub fn is_aborted(&self, version: &Name) -> bool {
         self.verdict(version) == Some(Verdict::Aborted)
+    }
+
+    pub fn redacted_keys(&self) -> RedactedKeys {
+        let keys = self.0.iter().find_map(|control| match control {
+            Control::Redact { keys } => Some(keys.clone()),
+            _ => None,
+        });
+        keys.unwrap_or_default()
     }
 
     pub fn rollouts(&self) -> impl Iterator<Item = &Rollout> {

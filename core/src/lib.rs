@@ -17,6 +17,7 @@ pub mod operation;
 #[cfg(test)]
 mod property;
 pub mod rate;
+pub mod redact;
 pub mod route;
 pub mod rules;
 pub mod run;

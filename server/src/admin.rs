@@ -9,6 +9,7 @@ mod export;
 mod logs;
 mod queries;
 mod reads;
+mod redact;
 mod sign_outs;
 mod stats;
 mod steps;

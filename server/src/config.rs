@@ -5,12 +5,14 @@ mod alerts;
 mod characters;
 mod handler;
 mod placeholder;
+mod redact;
 mod reload;
 mod retention;
 mod section;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod values;
 mod xxl_job;
 
@@ -26,6 +28,7 @@ use taskbell_core::admin::issue::Expectations;
 use taskbell_core::duration;
 use taskbell_core::limits::{self, MAX_POLL, MIN_LEASE};
 use taskbell_core::name::{Name, check_segment};
+use taskbell_core::redact::RedactedKeys;
 use taskbell_core::secret::Secret;
 use taskbell_core::time::zone;
 
@@ -38,6 +41,7 @@ pub use self::reload::{LiveConfig, Reloader};
 pub use self::retention::Retention;
 use self::section::Section;
 pub use self::section::VARIABLE_PREFIX;
+pub use self::tls::TlsFiles;
 pub use self::values::address;
 pub use self::xxl_job::{Address, XxlJobConfig};
 pub use taskbell_core::size::Size;
@@ -47,6 +51,7 @@ const DEFAULT_PORT: u16 = 8420;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub listen: SocketAddr,
+    pub tls: Option<TlsFiles>,
     pub broker_url: Option<Secret>,
     pub lock_url: Option<Secret>,
     pub namespace: String,
@@ -74,6 +79,8 @@ pub struct AppConfig {
     /// The app's own setting, or else the top-level one.
     pub canary_fallback: Option<Duration>,
     pub retention: Retention,
+    /// The app's own keys, and the top-level ones.
+    pub redact: RedactedKeys,
     pub gateway_token: Option<Secret>,
     /// Also accepted, so that workers can switch to `gateway_token` gradually.
     pub previous_gateway_token: Option<Secret>,
@@ -96,11 +103,13 @@ impl Config {
         let mut top = sources::read(path, variables)?;
         let canary_fallback = top.parse("canary_fallback", duration::parse)?;
         let retention = Retention::default().overridden_by(&mut top)?;
+        let redact = redact::read(&mut top)?;
         let memory_capacity = top.parse("memory_capacity", Size::parse)?;
         let mut config = Self {
             listen: top
                 .parse("listen", values::address)?
                 .unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()),
+            tls: TlsFiles::read(&mut top)?,
             broker_url: top.secret("broker_url", values::broker_url)?,
             lock_url: top.secret("lock_url", values::lock_url)?,
             namespace: top
@@ -123,7 +132,7 @@ impl Config {
             public_url: top.parse("public_url", alerts::public_url)?,
             alerts: BTreeMap::new(),
             apps: (top.sections("apps")?.into_iter())
-                .map(|(name, app)| AppConfig::read(name, app, canary_fallback, retention))
+                .map(|(name, app)| AppConfig::read(name, app, canary_fallback, retention, &redact))
                 .collect::<Result<_>>()?,
             access: Access::read(&mut top)?,
             handlers: (top.sections("handlers")?.into_iter())
@@ -189,6 +198,7 @@ impl AppConfig {
             column_time_zone: None,
             canary_fallback: None,
             retention: Retention::default(),
+            redact: RedactedKeys::default(),
             gateway_token: None,
             previous_gateway_token: None,
             xxl_job: None,
@@ -212,12 +222,14 @@ impl AppConfig {
         mut app: Section,
         fallback: Option<Duration>,
         retention: Retention,
+        redact: &RedactedKeys,
     ) -> Result<(String, Self)> {
         check_segment(&name).map_err(|cause| anyhow!("apps: the name {cause}"))?;
         let database_url = app.secret("database_url", values::database_url)?;
         let column_time_zone = app.parse("column_time_zone", zone::parse_offset)?;
         let canary_fallback = app.parse("canary_fallback", duration::parse)?.or(fallback);
         let retention = retention.overridden_by(&mut app)?;
+        let redact = redact::read(&mut app)?.union(redact);
         let gateway_token = app.secret("gateway_token", access::shared_token)?;
         let previous_gateway_token = app.secret("previous_gateway_token", access::shared_token)?;
         let xxl_job = XxlJobConfig::read(&mut app)?;
@@ -233,6 +245,7 @@ impl AppConfig {
                 column_time_zone,
                 canary_fallback,
                 retention,
+                redact,
                 gateway_token,
                 previous_gateway_token,
                 xxl_job,

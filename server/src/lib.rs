@@ -19,5 +19,6 @@ mod outbound;
 pub(crate) mod paths;
 mod remote;
 mod scheduler;
+mod tls;
 #[doc(hidden)]
 pub mod web;

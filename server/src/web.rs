@@ -12,7 +12,6 @@ use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::routing::get;
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use self::http::extract::MAX_BODY_BYTES;
@@ -22,7 +21,7 @@ use crate::monitoring::metrics;
 
 /// Serves all of the server's HTTP routes until the future is dropped.
 pub(crate) async fn serve(
-    listener: TcpListener,
+    listener: http::Listener,
     apps: watch::Receiver<Apps>,
     admin: Admin,
     worker_routes: Router,

@@ -3,5 +3,7 @@
 mod access;
 pub(crate) mod api;
 mod console;
+mod redact;
 mod stats;
 mod steps;
+pub mod tls;

@@ -2,6 +2,7 @@
 
 pub mod alert_receivers;
 pub mod api;
+pub mod certificates;
 pub mod command_worker;
 pub mod console_client;
 pub mod faults;

@@ -227,7 +227,13 @@ impl Database {
     }
 
     pub(crate) fn on<'a>(&'a self, connection: &'a mut dyn Connection) -> Db<'a> {
-        Db { connection, engine: &*self.engine, column_zone: self.column_zone, clock: &self.clock }
+        Db {
+            connection,
+            engine: &*self.engine,
+            column_zone: self.column_zone,
+            clock: &self.clock,
+            redacted_keys: &self.redacted_keys,
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 pub(crate) mod operations;
 #[cfg(feature = "admin")]
 mod queries;
+#[cfg(feature = "admin")]
+mod redacted_keys;
 mod rollouts;
 
 use taskbell_core::control::Controls;

@@ -3,12 +3,14 @@
 //! The history and `TaskRun` keep the end of the log. Only a log that does not fit there is also
 //! written to `TaskLog`.
 
+use std::borrow::Cow;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use taskbell_backends::store::{LogEnd, LogWrite, ProgressUpdate};
 use taskbell_core::limits::{OUTPUT_CHARS, tail, truncate};
 use taskbell_core::log::{CUT_MARK, Chunk, DEFAULT_LIMIT, LogBuffer};
+use taskbell_core::redact::{LineRedactor, Redactor};
 use taskbell_core::size::Size;
 
 use crate::Timestamp;
@@ -22,6 +24,8 @@ pub(crate) struct OutputBuffer(Mutex<State>);
 
 struct State {
     limit: Size,
+    /// Set if the app has keys whose values are hidden.
+    hiding: Option<Box<LineRedactor>>,
     /// The whole log while it fits in the history, and then its end.
     recent: String,
     /// The number of characters in `recent`, while that is the whole log.
@@ -55,6 +59,10 @@ impl Default for OutputBuffer {
 }
 
 impl State {
+    fn redacted<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.hiding.as_ref().map_or(text.into(), |lines| lines.redactor.text(text).into())
+    }
+
     /// `shown` stands for `text` in the history, if the log is too long for it.
     fn append(&mut self, text: &str, shown: &str) {
         if self.has_ended {
@@ -92,6 +100,7 @@ impl OutputBuffer {
     pub fn new(limit: Size) -> Self {
         Self(Mutex::new(State {
             limit,
+            hiding: None,
             recent: String::new(),
             chars: 0,
             long: None,
@@ -105,10 +114,18 @@ impl OutputBuffer {
         }))
     }
 
+    /// Call it before anything is logged.
+    pub fn hide_with(&self, redactor: &Redactor) {
+        if !redactor.hides_nothing() {
+            self.state().hiding = Some(LineRedactor::new(redactor.clone()).into());
+        }
+    }
+
     pub fn log(&self, at: Timestamp, text: &str) {
         let mut line = format!("{at:.3} ");
         let prefix = line.len();
         let mut state = self.modify();
+        let text = state.redacted(text);
         for text in text.lines().chain(text.is_empty().then_some("")) {
             line.truncate(prefix);
             line.extend([text, "\n"]);
@@ -123,7 +140,9 @@ impl OutputBuffer {
 
     /// Adds text as it is, without a time.
     pub fn write(&self, text: &str) {
-        self.modify().append(text, text);
+        let mut state = self.modify();
+        let text = state.hiding.as_mut().map_or(Cow::from(text), |lines| lines.push(text).into());
+        state.append(&text, &text);
     }
 
     /// Continues the log of an attempt that was taken over. `output` is its end, and `stored` how
@@ -162,11 +181,13 @@ impl OutputBuffer {
     }
 
     pub fn set_output(&self, text: &str) {
-        self.modify().output = Some(text.to_owned());
+        let mut state = self.modify();
+        state.output = Some(state.redacted(text).into_owned());
     }
 
     pub fn set_excerpt(&self, text: &str) {
-        self.modify().excerpt = Some(text.to_owned());
+        let mut state = self.modify();
+        state.excerpt = Some(state.redacted(text).into_owned());
     }
 
     pub fn set_progress(&self, done: u64, total: u64) {
@@ -180,6 +201,9 @@ impl OutputBuffer {
     /// Ends the log with the output. Returns whether it is too long for the history.
     pub fn end(&self) -> bool {
         let mut state = self.state();
+        if let Some(last_line) = state.hiding.as_mut().map(|lines| lines.flush()) {
+            state.append(&last_line, &last_line);
+        }
         if let Some(output) = state.output.take() {
             state.append(&output, &output);
         }

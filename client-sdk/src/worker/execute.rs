@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use taskbell_backends::store::{Claim, Store};
 use taskbell_core::name::Name;
+use taskbell_core::redact::Redactor;
 use taskbell_core::rules::{Ending, Report};
-use taskbell_core::run::history::excerpt;
 use taskbell_core::run::retry::Policy;
 use tokio::runtime::Handle;
 use tokio::task::JoinError;
@@ -76,7 +76,10 @@ impl HandlerRunner {
         let handler = self.handlers[&claim.work.placement.route.task_type].clone();
         let policy = Policy::of(&claim.work, &handler.options.defaults, claim.run.failures);
         let lease = claim.lease.clone();
-        let data = Some(excerpt(&claim.work.data));
+        let data = Some(claim.redacted_keys.excerpt(&claim.work.data));
+        let redactor =
+            Redactor::new(&claim.redacted_keys, [&*claim.work.data, &claim.work.context]);
+        active.output.hide_with(&redactor);
         let transaction = AttemptTransaction::new(self.primary.clone(), self.app(), guard.clone());
         if let Some(taken_over) = &claim.taken_over
             && let Some(output) = &taken_over.output
@@ -107,6 +110,7 @@ impl HandlerRunner {
         self.end_transaction(&cx, &mut report, policy, &mut slot).await;
         let marked = cx.0.marked.get().filter(|_| report.ending == Ending::Succeeded);
         report.if_unmarked = marked.map(|marked| marked.if_missing(policy));
+        redactor.hide_in_ending(&mut report.ending);
         traced.end(&report.ending);
         if has_long_log {
             Box::pin(self.logs.finish(active.lease.token, active.output.clone())).await;

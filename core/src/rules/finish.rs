@@ -49,6 +49,17 @@ impl Ending {
         Self::Disconnected("the database lost its commit, as in a failover".into())
     }
 
+    pub(crate) fn error_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Failed(error, _)
+            | Self::GaveUp(error)
+            | Self::Lost(error)
+            | Self::Died(error)
+            | Self::Disconnected(error) => Some(error),
+            _ => None,
+        }
+    }
+
     /// The outcome and error that the history records. `None` if the handler never started.
     pub fn outcome(&self) -> Option<(Outcome, Option<String>)> {
         Some(match self {
@@ -109,12 +120,7 @@ impl Report {
     /// Truncates the error to the length that the history keeps.
     #[must_use]
     pub fn truncated(mut self) -> Self {
-        if let Ending::Failed(error, _)
-        | Ending::GaveUp(error)
-        | Ending::Lost(error)
-        | Ending::Died(error)
-        | Ending::Disconnected(error) = &mut self.ending
-        {
+        if let Some(error) = self.ending.error_mut() {
             error.truncate(truncate(error, ERROR_CHARS).len());
         }
         self

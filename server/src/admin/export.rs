@@ -29,6 +29,7 @@ impl AppHandle {
             );
             return Err(ApiError::invalid("tasks", cause));
         }
+        rows.iter().try_for_each(|task| self.check_can_export(task))?;
         let limits =
             store.controls().load().await?.0.into_iter().filter_map(|control| match control {
                 Control::Limit { task_type, limit } => Some((task_type, limit)),

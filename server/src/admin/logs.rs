@@ -32,7 +32,10 @@ impl AppHandle {
         let filter = AttemptFilter { round, shard, phase: step, attempt, token };
         let store = self.store().await?;
         let page = store.admin().log(id, &filter, from.unwrap_or(0).min(i64::MAX as u64)).await?;
-        page.ok_or_else(|| ApiError::NoSuchAttempt(id.to_owned()))
+        let mut page = page.ok_or_else(|| ApiError::NoSuchAttempt(id.to_owned()))?;
+        let redactor = self.redactor_for(id).await?;
+        page.error.iter_mut().chain([&mut page.text]).for_each(|text| redactor.hide_text(text));
+        Ok(page)
     }
 
     /// Joins all the pages that are stored now.

@@ -39,17 +39,17 @@ impl AppHandle {
     pub async fn tasks(&self, query: &TaskQuery) -> Result<Page<TaskRow>> {
         let filter = query.filter()?;
         let limit = page_size(query.limit)?;
-        Ok(self
-            .store()
-            .await?
-            .admin()
-            .search_tasks(&filter, exact_id(&query.cursor), limit)
-            .await?)
+        let store = self.store().await?;
+        let mut page = store.admin().search_tasks(&filter, exact_id(&query.cursor), limit).await?;
+        page.items.iter_mut().for_each(|task| self.hide_in_task(task));
+        Ok(page)
     }
 
     pub async fn definition(&self, id: &str) -> Result<Definition> {
         let store = self.store().await?;
-        Ok(Definition::of(&store.admin().task(id).await?, store.column_zone()))
+        let mut task = store.admin().task(id).await?;
+        self.hide_in_task(&mut task);
+        Ok(Definition::of(&task, store.column_zone()))
     }
 
     pub async fn detail(&self, id: &str) -> Result<TaskDetail> {
@@ -75,6 +75,7 @@ impl AppHandle {
             detail.situation.obstacles =
                 Obstacles { has_server: self.admin.is_in_server(), ..obstacles };
         }
+        self.hide_in_detail(&mut detail);
         Ok(detail)
     }
 
@@ -115,13 +116,19 @@ impl AppHandle {
     pub async fn history(&self, query: &HistoryQuery) -> Result<Page<Entry>> {
         let filter = query.filter()?;
         let limit = page_size(query.limit)?;
-        Ok(self.store().await?.admin().history(&filter, non_blank(&query.cursor), limit).await?)
+        let store = self.store().await?;
+        let mut page = store.admin().history(&filter, non_blank(&query.cursor), limit).await?;
+        self.hide_in_history(&mut page.items).await?;
+        Ok(page)
     }
 
     pub async fn audit_log(&self, query: &AuditQuery) -> Result<Page<AuditEntry>> {
         let limit = page_size(query.limit)?;
         let filter = query.filter()?;
-        Ok(self.store().await?.admin().audit_log(&filter, non_blank(&query.cursor), limit).await?)
+        let store = self.store().await?;
+        let mut page = store.admin().audit_log(&filter, non_blank(&query.cursor), limit).await?;
+        self.hide_in_audit(&mut page.items);
+        Ok(page)
     }
 
     /// The workers and the controls.

@@ -52,7 +52,9 @@ impl AppHandle {
         };
         let name = non_blank(&query.name).map(str::to_owned);
         let filter = StepFilter { round, shard, phase, name, from };
-        Ok(self.store().await?.admin().steps(id, &filter).await?)
+        let mut steps = self.store().await?.admin().steps(id, &filter).await?;
+        self.hide_in_steps(id, &mut steps).await?;
+        Ok(steps)
     }
 
     /// Returns those of the tasks that have failed with steps.
@@ -75,6 +77,8 @@ impl AppHandle {
         if wait > MAX_WAIT {
             return Err(ApiError::invalid("wait", "is longer than 1m; ask again to wait longer"));
         }
-        Ok(self.store().await?.tasks().wait_for_result(id, wait).await?)
+        let mut result = self.store().await?.tasks().wait_for_result(id, wait).await?;
+        self.hide_in_result(id, &mut result).await?;
+        Ok(result)
     }
 }

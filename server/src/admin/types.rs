@@ -77,7 +77,8 @@ impl AppHandle {
             since: series.first().map(|(at, _)| *at),
             ..HistoryFilter::default()
         };
-        let failures = admin.history(&failed, None, FAILURES_GROUPED).await?;
+        let mut failures = admin.history(&failed, None, FAILURES_GROUPED).await?;
+        self.hide_in_history(&mut failures.items).await?;
         Ok(TypeOverview {
             summary: self.summaries(span, Some(name)).await?.remove(0),
             series,

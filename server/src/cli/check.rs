@@ -12,6 +12,7 @@ use crate::config::{
     Account, Action, AppConfig, Channel, CommandConfig, Config, HandlerConfig, TOKEN_PREFIX,
     has_placeholder, may_have_placeholder,
 };
+use crate::tls::Certificate;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,6 +39,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         format!("slots: {}", config.slots.unwrap_or(16)),
         format!("overdue_after: {}", format(config.overdue_after)),
     ];
+    if let Some(files) = &config.tls {
+        lines.push(format!(
+            "tls: the certificate expires at {}",
+            Certificate::load(files)?.not_after
+        ));
+    }
     if let Some(size) = config.memory_capacity {
         lines.push(format!("memory_capacity: {size}"));
     }
@@ -146,6 +153,7 @@ fn app(app: &AppConfig) -> String {
         app.column_time_zone.map(|offset| format!("column_time_zone {offset}")),
         app.canary_fallback.map(|wait| format!("canary_fallback {}", format(wait))),
         Some(app.retention.to_string()),
+        (!app.redact.is_empty()).then(|| format!("redact {}", app.redact.names().join(" "))),
         app.previous_gateway_token.as_ref().map(|_| "two gateway tokens".to_owned()),
         app.xxl_job
             .as_ref()

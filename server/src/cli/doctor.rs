@@ -5,9 +5,11 @@ mod context;
 mod grants;
 mod kubernetes;
 mod ping;
+mod redact;
 mod result;
 mod services;
 mod sso;
+mod tls;
 mod workers;
 
 use std::time::Duration;
@@ -67,7 +69,8 @@ pub async fn run(args: Args) -> Result<()> {
     );
     // If the lock check failed, do not report the same Redis again.
     let redis = redis.into_iter().filter(|_| locks.status == Status::Ok).collect();
-    let mut results = [vec![broker, locks], redis, sso, kubernetes, of_apps.concat()].concat();
+    let tls = Vec::from_iter(tls::check(config));
+    let mut results = [vec![broker, locks], redis, tls, sso, kubernetes, of_apps.concat()].concat();
     if apps.is_empty() {
         let remedy = "pass --config a file with [apps.NAME] and its database_url";
         results.push(CheckResult::failed("apps", "none is configured", remedy));

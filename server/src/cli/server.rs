@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
@@ -12,6 +11,7 @@ use super::ConfigFile;
 use crate::admin::Admin;
 use crate::config::{Config, Reloader};
 use crate::scheduler::Scheduler;
+use crate::tls::ServerTls;
 use crate::web::http;
 use crate::{remote, web};
 
@@ -39,10 +39,16 @@ pub async fn run(args: Args) -> Result<()> {
 pub(super) async fn serve(
     config: &Config,
     reloader: Option<Reloader>,
-    listener: TcpListener,
+    mut listener: http::Listener,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let (edits, live) = watch::channel(Arc::new(config.clone()));
+    let tls = config.tls.as_ref().map(ServerTls::load).transpose()?;
+    if let Some(tls) = &tls {
+        listener = listener.with_tls(tls.acceptor());
+    }
+    let renewing = tls.map(|tls| tokio::spawn(tls.keep_current(live.clone())));
+    let _renewing = renewing.map(AbortOnDropHandle::new);
     let scheduler = Scheduler::start(live.clone())?;
     let admin = Admin::new(live.clone(), scheduler.broker()).with_outages(scheduler.outages());
     let reloading = reloader.map(|reloader| tokio::spawn(reloader.watch(edits)));

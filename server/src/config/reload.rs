@@ -68,6 +68,7 @@ impl Reloader {
         let old = &self.started_with;
         let settings = [
             ("listen", old.listen != new.listen),
+            ("tls_cert_file", old.tls.is_some() != new.tls.is_some()),
             ("broker_url", old.broker_url != new.broker_url),
             ("lock_url", old.lock_url != new.lock_url),
             ("namespace", old.namespace != new.namespace),

@@ -43,7 +43,7 @@ async fn run_maintenance(app: &App, store: &Store, alert_context: AlertContext) 
         tokio::join!(rollup.run(), purge::run(app, &store));
     };
     tokio::join!(
-        periodic::run(app, Heartbeat(&store)),
+        periodic::run(app, Heartbeat { store: &store, redact: &app.config.redact }),
         roll_up_and_purge,
         roll_up::summarize(app, &store),
         resume_bulks::run(app, &store),
@@ -54,11 +54,17 @@ async fn run_maintenance(app: &App, store: &Store, alert_context: AlertContext) 
 
 /// Retries until the database can be used.
 async fn connect(app: &App) -> Store {
-    let AppConfig { database_url, column_time_zone, .. } = &app.config;
+    let AppConfig { database_url, column_time_zone, redact, .. } = &app.config;
     let options = StoreOptions::new(CONNECTIONS, app.server.lease);
     let mut backoff = Backoff::new(&app.name, "use the app's database");
     let open = || async {
-        let opened = Store::open(database_url, *column_time_zone, options).await;
+        let opening = async {
+            let store = Store::open(database_url, *column_time_zone, options).await?;
+            // No round may open before the workers know what to hide.
+            store.controls().update_redacted_keys(|_| redact.clone()).await?;
+            Ok(store)
+        };
+        let opened = opening.await;
         app.status.record_health(&opened);
         opened
     };

@@ -6,6 +6,7 @@ mod fake_server;
 mod lifecycle;
 mod programs;
 mod table;
+mod tls;
 mod tokens;
 mod transactions;
 

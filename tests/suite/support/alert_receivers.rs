@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::path::Path;
-use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -17,6 +16,7 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::Value;
 
 use crate::services::eventually;
+use crate::support::certificates::{EC, LOOPBACK, certificate};
 use crate::support::web;
 
 pub const RETRY_AFTER: Duration = Duration::from_secs(9);
@@ -201,14 +201,11 @@ fn converse(
 
 /// Writes a self-signed `cert.pem` for 127.0.0.1, and returns a server configuration that uses it.
 pub fn certified(folder: &Path) -> Arc<ServerConfig> {
-    let arguments = "req -config /dev/null -x509 -subj /CN=mail -noenc -newkey ec \
-        -pkeyopt ec_paramgen_curve:P-256 -keyout key.pem -out cert.pem \
-        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-    let made = Command::new("openssl").args(arguments.split(' ')).current_dir(folder).output();
-    assert!(made.as_ref().is_ok_and(|output| output.status.success()), "{made:?}");
+    certificate(folder, "cert", EC, LOOPBACK);
+    web::install_tls_provider();
     let certificate = CertificateDer::from_pem_file(folder.join("cert.pem")).unwrap();
-    let key = PrivateKeyDer::from_pem_file(folder.join("key.pem")).unwrap();
-    #[allow(deprecated, reason = "it takes the one provider that is built in")]
+    let key = PrivateKeyDer::from_pem_file(folder.join("cert.key")).unwrap();
+    #[allow(deprecated, reason = "it takes the installed provider")]
     let builder = ServerConfig::builder().with_no_client_auth();
     Arc::new(builder.with_single_cert(vec![certificate], key).unwrap())
 }

@@ -1,11 +1,12 @@
 //! Test accounts for a rig's server, and a client for its REST API.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use argon2::Argon2;
 use argon2::password_hash::PasswordHasher;
 use reqwest::header::HeaderMap;
-use reqwest::{Method, RequestBuilder};
+use reqwest::{Certificate, Method, RequestBuilder};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -89,6 +90,13 @@ impl Api {
     /// Returns a client with no credentials.
     pub async fn of(server: &Process) -> Self {
         Self { origin: web::origin_of(server).await, token: None, http: web::client() }
+    }
+
+    /// Returns a client that uses HTTPS and trusts the CA in this file.
+    pub fn trusting(&self, ca: &Path) -> Self {
+        let root = Certificate::from_pem(&std::fs::read(ca).unwrap()).unwrap();
+        let origin = self.origin.replacen("http:", "https:", 1);
+        Self { origin, http: web::client_trusting([root]), ..self.clone() }
     }
 
     pub fn acting_as(&self, account: &str) -> Self {

@@ -16,7 +16,7 @@ use crate::db::engine::Locking;
 use crate::db::sql::Sql;
 use crate::db::value::CivilTime;
 use crate::store::tables::task::{Reading, definition};
-use crate::store::tables::{task, task_audit, task_control, task_link};
+use crate::store::tables::{snapshot, task, task_audit, task_control, task_link};
 use crate::store::tasks::{self, Edit, NewTask};
 use crate::store::{Result, StoreError};
 
@@ -55,7 +55,7 @@ impl AdminStore {
     ) -> Result<Option<Defined>> {
         self.db
             .with_connection(async |db| {
-                let at = db.begin().await?;
+                let at = snapshot::begin(db).await?.at;
                 task_link::check_parents(db, &wanted.checked(id)?.0).await?;
                 let defined = define(db, actor, id, wanted, expect, at).await?;
                 db.commit().await.map(|()| defined)
@@ -81,7 +81,7 @@ impl AdminStore {
         });
         self.db
             .with_connection(async |db| {
-                let at = db.begin().await?;
+                let at = snapshot::begin(db).await?.at;
                 tasks::edit(db, &save).await?;
                 task_audit::add(db, actor, Some(id), detail.clone(), at).await?;
                 db.commit().await

@@ -41,7 +41,8 @@ pub(super) async fn still_failed(db: &mut Db<'_>) -> Result<Vec<Issue>> {
         let search = last_failed(db, Some(&task_type)).await?;
         let tasks = search.sample(db, MAX_EXAMPLES).await?;
         let Some(first) = tasks.first() else { continue };
-        let entries = history::newest(db, first, MAX_ENTRIES).await?;
+        let mut entries = history::newest(db, first, MAX_ENTRIES).await?;
+        entries.iter_mut().for_each(|entry| db.redacted_keys.get().hide_in_entry(entry));
         let error = entries
             .iter()
             .find(|entry| entry.went_wrong())

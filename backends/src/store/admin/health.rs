@@ -9,6 +9,7 @@ use taskbell_core::admin::issue::{
     MAX_SAMPLED, MIN_LONG_RUN, Sample, USUAL_OVER,
 };
 use taskbell_core::name::Name;
+use taskbell_core::redact::Redactor;
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::task::status::INVALID;
 use taskbell_core::time::{self, Moment};
@@ -78,6 +79,12 @@ impl AdminStore {
                     issues.extend(long_runs(db, snapshot.at).await?);
                 }
                 issues.sort_by_key(|issue| issue.kind);
+                // An error may have been stored before its keys were named.
+                let redactor = Redactor::new(&snapshot.controls.redacted_keys(), []);
+                let values = issues.iter_mut().flat_map(|issue| &mut issue.sentence.values);
+                values
+                    .filter(|(name, _)| *name == "error")
+                    .for_each(|(_, it)| redactor.hide_text(it));
                 Ok(Health { at: snapshot.at.now, backlog, issues })
             })
             .await

@@ -59,6 +59,14 @@ impl AdminStore {
         self.db.with_connection(async |db| task::get(db, id, Locking::None).await).await
     }
 
+    /// Returns those that exist, by id.
+    pub async fn tasks(&self, ids: &[&str]) -> Result<HashMap<String, TaskRow>> {
+        let read = async |db: &mut Db<'_>| {
+            task::by_ids(db, ids.to_vec(), Reading::Whole, Locking::None).await
+        };
+        self.db.with_connection(read).await
+    }
+
     /// Its parts are read one after another. If a round opens or ends in between, they could show
     /// neither a request nor its run, so they are read again.
     pub async fn task_detail(&self, id: &str) -> Result<TaskDetail> {

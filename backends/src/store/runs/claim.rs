@@ -8,6 +8,7 @@ use std::time::Duration;
 use taskbell_core::chain::Parent;
 use taskbell_core::control::Controls;
 use taskbell_core::name::Name;
+use taskbell_core::redact::RedactedKeys;
 use taskbell_core::rules::claim::{
     ClaimBatch, ClaimFacts, Decision, Granted, MissingFact, Offered, Position, is_routed_to,
     may_prefetch, may_wait_leased, position,
@@ -70,6 +71,7 @@ pub struct Claim {
     pub steps_id: Option<u64>,
     pub request: Option<Request>,
     pub parents: Vec<Parent>,
+    pub redacted_keys: RedactedKeys,
     /// A limit on runs at once is nearly reached, so finishing it may make room for another run.
     pub is_near_limit: bool,
     /// Set if its type has a rate limit.
@@ -179,7 +181,7 @@ impl RunStore {
             match decision {
                 Decision::Lease(granted) => {
                     updates.push((run, granted.run.clone()));
-                    claimed.claims.push(new_claim(granted, task, token, &rates));
+                    claimed.claims.push(new_claim(granted, task, token, &rates, &snapshot));
                 }
                 Decision::Wait(waiting) => {
                     claimed.hit_limit |= waiting.state == RunState::Limited;
@@ -238,7 +240,13 @@ async fn load_fact(
     Ok(())
 }
 
-fn new_claim(granted: Granted, task: Option<&TaskRow>, token: u64, rates: &Rates) -> Claim {
+fn new_claim(
+    granted: Granted,
+    task: Option<&TaskRow>,
+    token: u64,
+    rates: &Rates,
+    snapshot: &Snapshot,
+) -> Claim {
     let Granted { run, work, canary, is_near_limit, start_at, has_mutex_waiters, is_early } =
         granted;
     Claim {
@@ -251,6 +259,7 @@ fn new_claim(granted: Granted, task: Option<&TaskRow>, token: u64, rates: &Rates
         steps_id: None,
         request: None,
         parents: Vec::new(),
+        redacted_keys: snapshot.controls.redacted_keys(),
         is_near_limit,
         has_mutex_waiters,
         early_task: task.filter(|_| is_early).cloned().map(Box::new),

@@ -124,6 +124,7 @@ impl RunStore {
                         steps_id: None,
                         request: None,
                         parents: Vec::new(),
+                        redacted_keys: snapshot.controls.redacted_keys(),
                         is_near_limit: snapshot.controls.has_limit_for(&run),
                         start_window: None,
                         has_mutex_waiters: false,

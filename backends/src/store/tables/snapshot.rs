@@ -68,6 +68,7 @@ async fn snapshot_after(db: &mut Db<'_>, first: &str) -> Result<Snapshot> {
     let mut rows = db.script(sql).await?.into_iter();
     let now = db.clock.note(rows.next().ok_or_else(StoreError::no_row)?.time()?, sent).time;
     let controls = read_controls(rows);
+    db.redacted_keys.set(controls.redacted_keys());
     Ok(Snapshot { controls, ..Snapshot::at(Moment { now, column_zone: db.column_zone }) })
 }
 

@@ -35,6 +35,7 @@ pub(crate) async fn add(
     mut detail: Value,
     at: Moment,
 ) -> Result<()> {
+    db.redacted_keys.get().hide_in_audit_detail(&mut detail);
     let action = detail.as_object_mut().and_then(|detail| detail.remove("action"));
     let entry = AuditEntry {
         at: at.now,

@@ -144,9 +144,12 @@ pub(crate) async fn insert(db: &mut Db<'_>, entries: &[Entry]) -> Result<()> {
         entries.iter().zip(&saved).filter_map(|(entry, it)| Some((entry, it.steps_id?)));
     task_step::record_ends(db, with_steps.collect()).await?;
     let given_data = given_data::data_to_keep(db, entries).await?;
+    let keys = db.redacted_keys.get();
     let rows = entries.iter().zip(saved).zip(given_data).map(|((entry, saved), given_data)| {
         let Saved { checkpoint, steps_id } = saved;
-        HistoryRow { checkpoint, steps_id, given_data, ..entry.clone().into() }.into_cells()
+        let mut entry = entry.clone();
+        keys.hide_in_entry(&mut entry);
+        HistoryRow { checkpoint, steps_id, given_data, ..entry.into() }.into_cells()
     });
     db.insert_rows(&HistoryRow::TABLE, rows.collect()).await
 }

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 
 use super::run_now::{runs_once, same_data};
 use super::{InProgress, Request};
-use crate::run::history::{Entry, excerpt};
+use crate::redact::RedactedKeys;
+use crate::run::history::Entry;
 use crate::run::{Origin, Phase};
 use crate::task::{Invalid, TaskRow};
 use crate::time::Moment;
@@ -18,6 +19,8 @@ pub struct ManualRounds {
     pub times: BTreeSet<Timestamp>,
     /// The successes of manual runs and reruns since the round that is to be rerun.
     pub successes: Vec<Entry>,
+    /// The history may lack the values under these keys, so they are not compared.
+    pub redacted_keys: RedactedKeys,
 }
 
 impl Request {
@@ -49,14 +52,16 @@ impl Request {
             return Err(Invalid::new("round", "is being rerun already"));
         }
 
-        let data = Some(excerpt(self.data.as_ref().unwrap_or(&task.work()?.data)));
+        // A worker makes the excerpt, and the store hides values in it once more.
+        let excerpt =
+            |data: &str| Some(manual.redacted_keys.excerpt(&manual.redacted_keys.excerpt(data)));
+        let data = excerpt(self.data.as_ref().unwrap_or(&task.work()?.data));
         let did_its_work = |done: &&Entry| {
             goes_by_data
                 && done
                     .scheduled_at
                     .is_some_and(|time| time != self.scheduled_at && has_no_fire_time(time))
-                && done.data.is_some()
-                && same_data(task, &done.data, &data)
+                && done.data.as_ref().is_some_and(|done| same_data(task, &excerpt(done), &data))
                 && self.would_repeat(done)
         };
         let last = manual.successes.iter().filter(did_its_work).map(|done| done.round).max();
@@ -108,8 +113,8 @@ mod tests {
             let data = Some(data.to_owned());
             let entry = Entry::of_task(task, Outcome::Succeeded, at.now);
             let successes = vec![Entry { shard, shards: 3, scheduled_at, data, ..entry }];
-            let manual =
-                ManualRounds { times: manual.iter().copied().map(time).collect(), successes };
+            let times = manual.iter().copied().map(time).collect();
+            let manual = ManualRounds { times, successes, ..ManualRounds::default() };
             let result = rerun.reject_repeat(task, &InProgress::default(), &manual, at);
             assert_eq!(result.is_err(), is_rejected, "{task:?} {manual:?}");
         }

@@ -10,7 +10,7 @@ use taskbell_migrations::{Error, Target, check_zone, zone_name};
 use super::context::{AppContext, CHECK_DATABASE};
 use super::grants::GrantReport;
 use super::result::{CheckResult, Status, with_timeout};
-use super::{ping, workers};
+use super::{ping, redact, workers};
 
 const MAX_SKEW: Duration = Duration::from_secs(1);
 
@@ -72,6 +72,7 @@ impl AppContext<'_> {
         }
         if is_usable {
             results.extend([self.clock(store).await, workers::check(self, store).await]);
+            results.extend(redact::check(self, store).await);
             results.push(ping::check(self, store, grants.may_ping(self.config, self.app)).await);
         }
         results

@@ -157,7 +157,8 @@ impl GrantReport {
         let is_denied = |need: &Grant| self.with(Access::Denied).any(|denied| denied == *need);
         let has_api = !config.access.accounts.is_empty();
         let server = needs(SERVER).filter(|need| match need {
-            ("Task" | "TaskControl", Insert) => has_api,
+            ("Task", Insert) => has_api,
+            ("TaskControl", Insert) => has_api || !app.redact.is_empty(),
             ("Task", Delete) => has_api || app.retention.done_tasks.is_some(),
             ("TaskExecutor", _) => app.xxl_job.is_some(),
             _ => true,

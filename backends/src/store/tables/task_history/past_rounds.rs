@@ -90,5 +90,5 @@ pub(crate) async fn done_manually(
     let mut rows = db.select(sql.bind(&task.id).bind(after_round)).await?;
     let mut successes = rows.iter_mut().map(Row::entry).collect::<Result<Vec<_>>>()?;
     successes.retain(|entry| task.progress.owns(entry));
-    Ok(ManualRounds { times, successes })
+    Ok(ManualRounds { times, successes, redacted_keys: db.redacted_keys.get() })
 }

@@ -74,7 +74,7 @@ pub struct ControlsView {
 impl ControlsView {
     pub fn of(controls: &Controls, revisions: &Revisions) -> Self {
         let mut view = Self { app_is_held: controls.holds_app(), ..Self::default() };
-        for control in &controls.0 {
+        for control in controls.0.iter().filter(|it| !matches!(it, Control::Redact { .. })) {
             let (kind, subject) = control.key();
             let subject = subject.to_owned();
             let revision = revisions.of(control.key()).to_owned();
