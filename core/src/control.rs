@@ -3,6 +3,7 @@
 pub mod canary;
 pub mod limit;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::canary::{Rollout, Verdict};
@@ -40,6 +41,8 @@ pub enum Control {
     /// Servers copy it from their configuration, so that every worker has it.
     Redact {
         keys: RedactedKeys,
+        /// When a key was last added. The history from before may still hold its values.
+        since: Timestamp,
     },
 }
 
@@ -109,10 +112,17 @@ impl Controls {
 
     pub fn redacted_keys(&self) -> RedactedKeys {
         let keys = self.0.iter().find_map(|control| match control {
-            Control::Redact { keys } => Some(keys.clone()),
+            Control::Redact { keys, .. } => Some(keys.clone()),
             _ => None,
         });
         keys.unwrap_or_default()
+    }
+
+    pub fn redacted_since(&self) -> Option<Timestamp> {
+        self.0.iter().find_map(|control| match control {
+            Control::Redact { since, .. } => Some(*since),
+            _ => None,
+        })
     }
 
     pub fn rollouts(&self) -> impl Iterator<Item = &Rollout> {

@@ -83,7 +83,8 @@ impl Redactor {
                 edits.push((span, json::quoted(MASK)));
                 continue;
             }
-            // A string may hold more JSON, a query or a command line.
+            // A string may hold more JSON, a query or a command line. Each level is shorter, so the
+            // recursion ends.
             let hidden = match value.trim_start().starts_with(['{', '[']) {
                 true if value.len() < written.len() => self.hide_in_any(&value, found),
                 _ => self.hide_in_text(&value, token.span.end == text.len(), found),

@@ -5,7 +5,7 @@ mod certificate;
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -21,13 +21,13 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Gives each new connection the latest good certificate. Open connections keep theirs.
 #[derive(Debug)]
-pub struct ServerTls(RwLock<Arc<CertifiedKey>>);
+pub struct ServerTls(RwLock<Certificate>);
 
 impl ServerTls {
     pub fn load(files: &TlsFiles) -> Result<Arc<Self>> {
         let certificate = Certificate::load(files)?;
         log_use(&certificate);
-        Ok(Arc::new(Self(RwLock::new(certificate.key))))
+        Ok(Arc::new(Self(RwLock::new(certificate))))
     }
 
     pub fn acceptor(self: &Arc<Self>) -> TlsAcceptor {
@@ -49,11 +49,9 @@ impl ServerTls {
             tokio::time::sleep(POLL_INTERVAL).await;
             let Some(files) = live.borrow().tls.clone() else { continue };
             let loading = tokio::task::spawn_blocking(move || Certificate::load(&files));
-            match loading.await.unwrap_or_else(|panic| Err(panic.into())) {
-                Ok(certificate) => {
-                    failures = Default::default();
-                    self.replace(certificate);
-                }
+            let loaded = loading.await.unwrap_or_else(|panic| Err(panic.into()));
+            match loaded.and_then(|certificate| self.replace(certificate)) {
+                Ok(()) => failures = Default::default(),
                 Err(error) => {
                     let error = one_line(&error);
                     let count = if error == failures.0 { failures.1.saturating_add(1) } else { 1 };
@@ -67,18 +65,23 @@ impl ServerTls {
         }
     }
 
-    fn replace(&self, certificate: Certificate) {
+    fn replace(&self, certificate: Certificate) -> Result<()> {
         let mut current = self.0.write().unwrap();
-        if current.cert != certificate.key.cert {
-            *current = certificate.key.clone();
-            log_use(&certificate);
+        if current.key.cert == certificate.key.cert {
+            return Ok(());
         }
+        if current.check_dates().is_ok() {
+            certificate.check_dates().map_err(|cause| anyhow!("tls_cert_file: {cause}"))?;
+        }
+        log_use(&certificate);
+        *current = certificate;
+        Ok(())
     }
 }
 
 impl ResolvesServerCert for ServerTls {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.0.read().unwrap().clone())
+        Some(self.0.read().unwrap().key.clone())
     }
 }
 

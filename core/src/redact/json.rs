@@ -59,7 +59,7 @@ impl Iterator for Tokens<'_> {
 
 fn length_of_value(json: &str) -> usize {
     match json.starts_with(['"', '{', '[']) {
-        true => text::length_of_enclosed(json),
+        true => text::length_of_enclosed(json, |_| false),
         false => json.find(|c| PUNCTUATION.contains(c)).unwrap_or(json.len()),
     }
 }

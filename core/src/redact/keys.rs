@@ -9,7 +9,7 @@ use super::json;
 const MAX_KEYS: usize = 200;
 const MAX_KEY_CHARS: usize = 100;
 
-/// Keys match whole, ignoring letter case, `_` and `-`. It is cheap to clone.
+/// A key matches the last words of a name, ignoring letter case, `_` and `-`. It is cheap to clone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<String>", into = "Vec<String>")]
 pub struct RedactedKeys(Option<Arc<Keys>>);
@@ -27,8 +27,13 @@ impl RedactedKeys {
         if name.chars().count() > MAX_KEY_CHARS || folded(name).next().is_none() {
             return Err(format!("a key has 1 to {MAX_KEY_CHARS} characters"));
         }
-        match name.contains(['*', '?']) {
-            true => Err(format!("{name:?} is a pattern; list each key in full")),
+        if name.contains(['*', '?']) {
+            return Err(format!("{name:?} is a pattern; list each key in full"));
+        }
+        match name.contains('.') {
+            true => {
+                Err(format!("{name:?} is a path; list one key of it, which matches at any depth"))
+            }
             false => Ok(name.to_owned()),
         }
     }
@@ -67,12 +72,7 @@ impl RedactedKeys {
                 first = rest.rfind(|c| !is_ignored(*c))?;
                 (lower_case(first) == *wanted).then_some(())?;
             }
-            let before = rest.as_str().trim_end_matches(is_ignored);
-            // Chinese has no spaces between words, and `\n` is an escaped line break.
-            let continues_word = first.is_ascii()
-                && before.ends_with(|c: char| c.is_ascii_alphanumeric())
-                && !["\\n", "\\r", "\\t"].iter().any(|escape| before.ends_with(escape));
-            (!continues_word).then_some(before)
+            starts_word(rest.as_str(), first).then_some(rest.as_str())
         };
         self.0.as_ref()?.endings.iter().find_map(before)
     }
@@ -94,6 +94,16 @@ impl From<RedactedKeys> for Vec<String> {
     fn from(keys: RedactedKeys) -> Self {
         keys.names().to_vec()
     }
+}
+
+/// Whether `first` starts a word, as in `db_password` and `dbPassword`. Chinese has no spaces between
+/// words, and `\n` is an escaped line break.
+fn starts_word(before: &str, first: char) -> bool {
+    let Some(last) = before.chars().next_back() else { return true };
+    !first.is_ascii()
+        || !last.is_ascii_alphanumeric()
+        || (first.is_ascii_uppercase() && !last.is_ascii_uppercase())
+        || ["\\n", "\\r", "\\t"].iter().any(|escape| before.ends_with(escape))
 }
 
 fn folded(name: &str) -> impl DoubleEndedIterator<Item = char> {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{RedactedKeys, Redactor};
+use super::{MASK, RedactedKeys, Redactor};
 use crate::limits::{DATA_EXCERPT_CHARS, ERROR_CHARS, OUTPUT_CHARS, tail, truncate};
 use crate::rules::Ending;
 use crate::run::history::Entry;
@@ -19,11 +19,15 @@ const AUDIT_POINTERS: [&str; 7] = [
 ];
 
 impl RedactedKeys {
-    /// The part of a task's data that its history keeps.
+    /// The part of a task's data that its history keeps. An excerpt is its own excerpt.
     pub fn excerpt(&self, data: &str) -> String {
+        let hidden = |json: &str| {
+            truncate(&Redactor::new(self, [json]).json(json), DATA_EXCERPT_CHARS).to_owned()
+        };
         match self.is_empty() {
             true => truncate(data, DATA_EXCERPT_CHARS).to_owned(),
-            false => truncate(&Redactor::new(self, [data]).json(data), DATA_EXCERPT_CHARS).into(),
+            // The cut can make more look like a value.
+            false => hidden(&hidden(data)),
         }
     }
 
@@ -41,7 +45,7 @@ impl RedactedKeys {
             let Some(part) = detail.pointer_mut(pointer) else { continue };
             let json = part.to_string();
             *part = serde_json::from_str(&Redactor::new(self, [&*json]).json(&json))
-                .unwrap_or_default();
+                .unwrap_or(MASK.into());
         }
     }
 }

@@ -54,6 +54,9 @@ fn a_value_is_found_by_its_key_as_programs_print_it() {
         (r#"sent {"\u5bc6\u7801": "a"}"#, r#"sent {"\u5bc6\u7801": "***"}"#),
         ("<xml><card><![CDATA[1]]></card><n>1</n></xml>", "<xml><card>***</card><n>1</n></xml>"),
         ("用户密码：abc，失败card=1", "用户密码：***，失败card=***"),
+        ("DB_PASSWORD=a dbPassword=b DISCARD=c", "DB_PASSWORD=*** dbPassword=*** DISCARD=c"),
+        ("usage: tool <card> file\nnext", "usage: tool <card>***\nnext"),
+        ("bad card: (see \"above\n12:00 next (1)", "bad card: ***\n12:00 next (1)"),
         ("user[password]=a&n=1", "user[password]=***&n=1"),
         (
             "the card was declined; discard=1; card > 3",
@@ -67,7 +70,7 @@ fn a_value_is_found_by_its_key_as_programs_print_it() {
 #[test]
 fn a_copy_of_the_datas_value_is_found_without_its_key() {
     let data = format!(
-        r#"{{"card": {{"no": {NUMBER}, "cvv": "123", "month": 12, "ok": true, "holder": "张三"}},
+        r#"{{"card": {{"no": {NUMBER}, "cvv": "123", "month": 12, "year": 2027, "ok": true, "holder": "张三"}},
             "password": "a\"b,c d\nsecond line", "param": "api_key=k-123456"}}"#
     );
     let redactor = Redactor::new(&keys(), [&*data]);
@@ -81,6 +84,8 @@ fn a_copy_of_the_datas_value_is_found_without_its_key() {
         ("password=a\"b,c d!\n12:00 second line".into(), "password=***!\n12:00 ***"),
         (r#"bad a\"b,c d\nsecond line"#.into(), "bad ***"),
         ("the reply was: no. 62220212…".into(), "the reply was: no. ***…"),
+        (format!("status 1: {}yy", &NUMBER[3..]), "status 1: ***yy"),
+        ("2027-01-02T12:05:54.123Z until 12/2027".into(), "2027-01-02T12:05:54.123Z until 12/***"),
         ("k-123456 has expired".into(), "*** has expired"),
     ] {
         assert_eq!(redactor.text(&text), hidden);
@@ -91,12 +96,14 @@ fn a_copy_of_the_datas_value_is_found_without_its_key() {
 #[test]
 fn output_is_hidden_however_it_is_split() {
     let data = json!({"card": NUMBER}).to_string();
-    let output = format!("paying {NUMBER}\r{{\"password\": \"secret\"}}\nlast {NUMBER}");
+    let output = format!(
+        "paying {NUMBER}\r{{\"password\": \"secret\"}}\n card: {{\n  no: 4\n }}\nlast {NUMBER}"
+    );
     for size in 1..=output.len() {
         let mut lines = LineRedactor::new(Redactor::new(&keys(), [&*data]));
         let pieces = output.as_bytes().chunks(size).map(|piece| str::from_utf8(piece).unwrap());
         let log = pieces.map(|piece| lines.push(piece)).collect::<String>() + &lines.flush();
-        assert_eq!(log, "paying ***\r{\"password\": \"***\"}\nlast ***");
+        assert_eq!(log, "paying ***\r{\"password\": \"***\"}\n card: ***\nlast ***");
     }
 }
 
@@ -134,8 +141,19 @@ fn no_part_of_a_value_is_left_wherever_the_data_is_cut() {
         for (end, _) in data.char_indices() {
             let excerpt = keys().excerpt(&data[..end]);
             assert!(!excerpt.contains(&NUMBER[..5]), "{} gives {excerpt}", &data[..end]);
+            assert_eq!(keys().excerpt(&excerpt), excerpt);
         }
         (data.matches(NUMBER).count() > 1).then_some("nested")
     });
     property::assert_reached(results, "nested");
+}
+
+#[test]
+fn a_long_value_is_hidden_whole_and_any_text_is_taken() {
+    let value = "a".repeat(30_000) + &"单".repeat(5000);
+    let redactor = Redactor::new(&keys(), [&*json!({"card": value}).to_string()]);
+    assert_eq!(redactor.text(&format!("<{value}>")), "<***>");
+    property::check(2000, r#"(card|密码|[ :=：>"'\\<{}\[\]()\n,a单])*"#, |text| {
+        by_key().json(&text)
+    });
 }

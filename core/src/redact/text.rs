@@ -8,7 +8,8 @@ const SEPARATORS: [char; 4] = [':', '=', '：', '>'];
 /// These end a value that has no quotes or brackets.
 const DELIMITERS: &str = "\r\n,;&)]}\"'，；。";
 
-/// Returns the positions in order. A value that was cut short goes on to the end of the text.
+/// Returns the positions in order. Brackets and elements may go on over indented lines, and no
+/// further if they are never closed.
 pub(super) fn values_after_keys(keys: &RedactedKeys, text: &str) -> Vec<Range<usize>> {
     let mut spans = Vec::new();
     let mut position = 0;
@@ -32,8 +33,17 @@ pub(super) fn values_after_keys(keys: &RedactedKeys, text: &str) -> Vec<Range<us
     spans
 }
 
+/// Whether a line ends at `at`, and the next one does not continue it.
+fn is_last_line_break(text: &str, at: usize) -> bool {
+    text.as_bytes()[at] == b'\n' && !text[at + 1..].starts_with([' ', '\t', '}', ']', ')', '<'])
+}
+
 fn element_length(content: &str, name: &str) -> usize {
-    content.find(&format!("</{name}")).unwrap_or(content.len())
+    let end_tag = format!("</{name}");
+    let mut marks = content.match_indices(['<', '\n']).map(|(at, _)| at);
+    let end =
+        marks.find(|at| content[*at..].starts_with(&end_tag) || is_last_line_break(content, *at));
+    end.unwrap_or(content.len())
 }
 
 /// The value at the start of `text`, without its quotes.
@@ -48,7 +58,7 @@ fn value_in(text: &str) -> Range<usize> {
             let start = start + backslashes + 1;
             start..start + quoted_length(&text[start..], quote, backslashes)
         }
-        Some(b'{' | b'[' | b'(') if backslashes == 0 => start..start + length_of_enclosed(value),
+        Some(b'{' | b'[' | b'(') if backslashes == 0 => start..start + length_of_block(value),
         _ => start..start + bare_length(value),
     }
 }
@@ -69,15 +79,22 @@ fn quoted_length(text: &str, quote: u8, escapes: usize) -> usize {
     text.len()
 }
 
+fn length_of_block(text: &str) -> usize {
+    length_of_enclosed(text, |at| is_last_line_break(text, at))
+}
+
 /// The length of the string or the brackets that `text` starts with, and of all that they hold.
-pub(super) fn length_of_enclosed(text: &str) -> usize {
+pub(super) fn length_of_enclosed(text: &str, ends_early: impl Fn(usize) -> bool) -> usize {
     let mut depth = 0usize;
     let mut at = 0;
-    while let Some(byte) = text.as_bytes().get(at) {
+    while let Some(byte) = text.as_bytes().get(at).filter(|_| !ends_early(at)) {
         at += 1;
         match byte {
-            b'\\' => at += 1,
-            b'"' => at += quoted_length(&text[at..], b'"', 0) + 1,
+            b'\\' if text[at..].starts_with(['"', '\\']) => at += 1,
+            b'"' => {
+                at += quoted_length(&text[at..], b'"', 0);
+                at += usize::from(text[at..].starts_with('"'));
+            }
             b'{' | b'[' | b'(' => depth += 1,
             b'}' | b']' | b')' => depth = depth.saturating_sub(1),
             _ => {}
@@ -86,7 +103,7 @@ pub(super) fn length_of_enclosed(text: &str) -> usize {
             break;
         }
     }
-    at.min(text.len())
+    at
 }
 
 /// A value may have spaces, as a card number does, so it ends only at the next `name=`.
@@ -97,7 +114,7 @@ fn bare_length(text: &str) -> usize {
             ' ' | '\t' => last_space = Some(at),
             '=' if last_space.is_some() => return last_space.unwrap_or(at),
             // Java prints an object as `Card(number=1)`.
-            '(' | '[' | '{' if last_space.is_none() => return at + length_of_enclosed(&text[at..]),
+            '(' | '[' | '{' if last_space.is_none() => return at + length_of_block(&text[at..]),
             _ if DELIMITERS.contains(c) => return text[..at].trim_end_matches(['\\', ' ']).len(),
             _ => {}
         }

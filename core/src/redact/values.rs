@@ -1,8 +1,9 @@
 //! Finds copies of the values that a task's data has under the keys.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 use super::MASK;
 use super::json::{Tokens, ascii_escaped, escaped, unquoted};
@@ -11,6 +12,10 @@ use super::json::{Tokens, ascii_escaped, escaped, unquoted};
 const MIN_VALUE_BYTES: usize = 3;
 /// A shorter value is hidden only as a whole word.
 const MIN_INFIX_BYTES: usize = 6;
+/// Values are looked for in parts of this length, so that a copy which was cut is found too.
+const PART_BYTES: usize = 8;
+/// The parts of a longer value follow each other, instead of starting at every character.
+const MAX_OVERLAPPED_BYTES: usize = 256;
 /// How much of a value a text must end in, to count as cut in the middle of it.
 const MIN_CUT_BYTES: usize = 4;
 
@@ -23,23 +28,24 @@ pub(super) struct KnownValues {
 impl KnownValues {
     /// Each of `found` is JSON or plain text. Returns `None` if they hold nothing to look for.
     pub fn of(found: &[String]) -> Option<Self> {
-        let mut sorted: Vec<_> = found.iter().flat_map(|value| spellings(value)).collect();
-        sorted.retain(|value| value.len() >= MIN_VALUE_BYTES && value != MASK);
-        sorted.sort();
-        sorted.dedup();
-        sorted.first()?;
-        let finder = AhoCorasick::new(&sorted).expect("a task's data is small enough");
-        Some(Self { sorted, finder })
+        let mut values: Vec<_> = found.iter().flat_map(|value| spellings(value)).collect();
+        values.retain(|value| value.len() >= MIN_VALUE_BYTES && value != MASK);
+        let parts = BTreeSet::from_iter(values.iter().flat_map(|value| parts_of(value)));
+        parts.first()?;
+        // This kind is the quickest to build, and most are used only once.
+        let finder =
+            AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(parts);
+        values.sort();
+        Some(Self { sorted: values, finder: finder.expect("a task's data is small enough") })
     }
 
     /// They may overlap.
     pub fn copies_in(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
-        let is_in_word = |c: char| c.is_ascii_alphanumeric();
         let copies = self.finder.find_overlapping_iter(text).map(|copy| copy.range());
         copies.filter(move |span| {
             span.len() >= MIN_INFIX_BYTES
-                || !(text[..span.start].ends_with(is_in_word)
-                    || text[span.end..].starts_with(is_in_word))
+                || !(continues_word(text[..span.start].chars().rev())
+                    || continues_word(text[span.end..].chars()))
         })
     }
 
@@ -50,12 +56,29 @@ impl KnownValues {
             let next = self.sorted.partition_point(|value| value.as_str() <= end);
             self.sorted.get(next).is_some_and(|value| value.starts_with(end))
         };
-        let first = text.len().saturating_sub(self.finder.max_pattern_len());
+        let first = text.len().saturating_sub(PART_BYTES);
         let mut starts = first..=text.len().checked_sub(MIN_CUT_BYTES)?;
         starts
             .find(|start| text.get(*start..).is_some_and(begins_value))
             .map(|start| start..text.len())
     }
+}
+
+/// A date or a time is one word, so that a card's year is not hidden in every line of a log.
+fn continues_word(mut neighbours: impl Iterator<Item = char>) -> bool {
+    match neighbours.next() {
+        Some('-' | ':' | '.') => neighbours.next().is_some_and(|c| c.is_ascii_digit()),
+        next => next.is_some_and(|c| c.is_ascii_alphanumeric()),
+    }
+}
+
+fn parts_of(value: &str) -> impl Iterator<Item = &str> {
+    let step = if value.len() > MAX_OVERLAPPED_BYTES { PART_BYTES } else { 1 };
+    let last = value.len().saturating_sub(PART_BYTES);
+    (0..last).step_by(step).chain([last]).map(|start| {
+        &value[value.floor_char_boundary(start)
+            ..value.ceil_char_boundary(value.len().min(start + PART_BYTES))]
+    })
 }
 
 /// The ways in which the strings and numbers in `value` may appear in a log.

@@ -114,7 +114,8 @@ impl AppHandle {
     }
 
     pub async fn history(&self, query: &HistoryQuery) -> Result<Page<Entry>> {
-        let filter = query.filter()?;
+        let mut filter = query.filter()?;
+        self.limit_search(&mut filter).await?;
         let limit = page_size(query.limit)?;
         let store = self.store().await?;
         let mut page = store.admin().history(&filter, non_blank(&query.cursor), limit).await?;

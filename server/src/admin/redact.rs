@@ -6,9 +6,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use taskbell_backends::store::admin::{AuditEntry, TaskDetail, TaskSteps};
+use jiff::Timestamp;
+use taskbell_backends::store::admin::{AuditEntry, Excerpt, HistoryFilter, TaskDetail, TaskSteps};
 use taskbell_backends::store::{StoreError, TaskResult};
-use taskbell_core::redact::{RedactedKeys, Redactor};
+use taskbell_core::redact::{MASK, RedactedKeys, Redactor};
 use taskbell_core::run::history::Entry;
 use taskbell_core::task::TaskRow;
 
@@ -57,6 +58,15 @@ impl AppHandle {
         if is_whole { Ok(()) } else { self.require(Role::Operator) }
     }
 
+    /// A search by error could guess a stored value, so a viewer's leaves out the older rows.
+    pub(super) async fn limit_search(&self, filter: &mut HistoryFilter) -> Result<()> {
+        if filter.error.is_some() && !self.sees_values() {
+            let since = self.store().await?.controls().load().await?.redacted_since();
+            filter.since = filter.since.max(since.or(Some(Timestamp::now())));
+        }
+        Ok(())
+    }
+
     pub(super) async fn hide_in_history(&self, entries: &mut [Entry]) -> Result<()> {
         if self.keys().is_empty() {
             return Ok(());
@@ -66,12 +76,12 @@ impl AppHandle {
         let redactors: HashMap<_, _> =
             tasks.iter().map(|(id, task)| (id, self.redactor_of(task))).collect();
         for entry in entries {
-            self.hide_in_entry(entry, redactors.get(&entry.task_id));
+            self.hide_in_shown_entry(entry, redactors.get(&entry.task_id));
         }
         Ok(())
     }
 
-    fn hide_in_entry(&self, entry: &mut Entry, of_task: Option<&Redactor>) {
+    fn hide_in_shown_entry(&self, entry: &mut Entry, of_task: Option<&Redactor>) {
         let of_entry = Redactor::new(self.keys(), entry.data.as_deref());
         for redactor in of_task.into_iter().chain([&of_entry]) {
             redactor.hide_in_messages(entry);
@@ -79,6 +89,14 @@ impl AppHandle {
                 .into_iter()
                 .flatten()
                 .for_each(|json| redactor.hide_json(json));
+        }
+        self.withhold(&mut entry.result);
+    }
+
+    /// A handler may have copied a value into its result or a step, from data that is gone by now.
+    fn withhold(&self, json: &mut Option<String>) {
+        if !self.sees_values() && json.is_some() {
+            *json = Some(masked_json());
         }
     }
 
@@ -88,7 +106,10 @@ impl AppHandle {
         }
         let situation = &mut detail.situation;
         let redactor = self.redactor_of(&situation.task);
-        situation.history.iter_mut().for_each(|entry| self.hide_in_entry(entry, Some(&redactor)));
+        situation
+            .history
+            .iter_mut()
+            .for_each(|entry| self.hide_in_shown_entry(entry, Some(&redactor)));
         let outputs = detail.progress.values_mut().filter_map(|update| update.output.as_mut());
         outputs.for_each(|output| redactor.hide_text(output));
         self.hide_in_task(&mut situation.task);
@@ -109,22 +130,27 @@ impl AppHandle {
     pub(super) async fn hide_in_steps(&self, id: &str, steps: &mut TaskSteps) -> Result<()> {
         if !self.sees_values() {
             let redactor = self.redactor_for(id).await?;
-            let of_steps = steps.runs.iter_mut().flat_map(|run| &mut run.steps);
-            let of_signals = steps.signals.iter_mut().map(|signal| &mut signal.data);
-            let values = of_steps.map(|step| &mut step.value).chain(of_signals).flatten();
-            values.for_each(|value| redactor.hide_json(&mut value.text));
+            for data in steps.signals.iter_mut().filter_map(|signal| signal.data.as_mut()) {
+                redactor.hide_json(&mut data.text);
+            }
+            let of_runs = steps.runs.iter_mut().flat_map(|run| &mut run.steps);
+            for value in of_runs.filter_map(|step| step.value.as_mut()) {
+                *value = Excerpt { text: masked_json(), is_whole: true };
+            }
         }
         Ok(())
     }
 
     pub(super) async fn hide_in_result(&self, id: &str, result: &mut TaskResult) -> Result<()> {
         match result {
-            TaskResult::Succeeded(Some(json)) if !self.sees_values() => {
-                self.redactor_for(id).await?.hide_json(json);
-            }
+            TaskResult::Succeeded(json) => self.withhold(json),
             TaskResult::Failed(Some(error)) => self.redactor_for(id).await?.hide_text(error),
             _ => {}
         }
         Ok(())
     }
+}
+
+fn masked_json() -> String {
+    format!("{MASK:?}")
 }

@@ -10,7 +10,7 @@ use super::{ConfigFile, print};
 use crate::access::Roles;
 use crate::config::{
     Account, Action, AppConfig, Channel, CommandConfig, Config, HandlerConfig, TOKEN_PREFIX,
-    has_placeholder, may_have_placeholder,
+    TlsFiles, has_placeholder, may_have_placeholder,
 };
 use crate::tls::Certificate;
 
@@ -40,10 +40,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         format!("overdue_after: {}", format(config.overdue_after)),
     ];
     if let Some(files) = &config.tls {
-        lines.push(format!(
-            "tls: the certificate expires at {}",
-            Certificate::load(files)?.not_after
-        ));
+        lines.push(format!("tls: {}", tls(files)?));
     }
     if let Some(size) = config.memory_capacity {
         lines.push(format!("memory_capacity: {size}"));
@@ -141,6 +138,16 @@ fn title(account: &str) -> String {
     account
         .strip_prefix(TOKEN_PREFIX)
         .map_or(format!("user {account}"), |name| format!("token {name}"))
+}
+
+fn tls(files: &TlsFiles) -> anyhow::Result<String> {
+    if !files.certificate.exists() && !files.key.exists() {
+        eprint_line("warning: tls_cert_file and tls_key_file do not exist; a server needs them");
+        return Ok("on".into());
+    }
+    let certificate = Certificate::load(files)?;
+    certificate.check_dates().map_err(|cause| anyhow::anyhow!("tls_cert_file: {cause}"))?;
+    Ok(format!("the certificate expires at {}", certificate.not_after))
 }
 
 fn scheme(url: &Secret) -> &str {

@@ -13,6 +13,7 @@ use taskbell_core::text::strip_bom;
 
 use crate::config::TlsFiles;
 
+#[derive(Debug)]
 pub struct Certificate {
     pub(super) key: Arc<CertifiedKey>,
     pub not_before: Timestamp,

@@ -140,6 +140,14 @@ async fn keys_named_later_hide_the_earlier_history_and_reach_running_workers() {
     assert_hidden("the new row", &rig.history("done", "data, output").await.concat());
     assert_viewer_sees_none(&api, &["failed", "done"]).await;
     assert_eq!(api.acting_as("operator").read("tasks/done/result").await["result"]["paid"], CARD);
+    for (account, found) in [("viewer", 0), ("operator", 1)] {
+        let guess = api.acting_as(account).read("history?error=card+6222").await;
+        assert_eq!(guess["items"].as_array().unwrap().len(), found, "{guess}");
+    }
+    api.put("tasks/done", json!({"type": "job"})).await.expect(200);
+    for path in ["history?task=done", "tasks/done/result", "tasks/done/steps"] {
+        assert_hidden(path, &api.acting_as("viewer").get(path).await.text);
+    }
 
     rig.app_settings.clear();
     rig.configure("");
@@ -181,5 +189,5 @@ async fn a_rerun_still_knows_that_its_work_was_done_manually() {
     api.post("tasks/t/run", Value::Null).await.expect(204);
     rig.until_task("t", "3|2").await;
     let refused = api.post("tasks/t/rerun", json!({"round": 0})).await;
-    assert!(refused.text.contains("has been rerun since, as round 1"), "{refused:?}");
+    assert!(refused.text.contains("round 1 had the same data, apart from hidden"), "{refused:?}");
 }

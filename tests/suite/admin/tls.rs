@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::process::taskbell;
 use crate::services::{Engine, eventually};
-use crate::support::api::{Api, PASSWORD};
+use crate::support::api::{Api, PASSWORD, Reply};
 use crate::support::certificates::{EC, LOOPBACK, certificate, openssl};
 use crate::support::console_client::ConsoleClient;
 use crate::support::rig::Rig;
@@ -50,6 +50,11 @@ async fn the_console_and_the_api_use_https_and_a_renewed_certificate() {
     assert!(signed_in.status == 303 && !cookies.is_empty());
     assert!(cookies.iter().all(|cookie| cookie.to_str().unwrap().contains("Secure")));
 
+    for (host, policy) in [("bell.example", "max-age=31536000"), ("bell.example:8420", "")] {
+        let reply = Reply::to(api.request(Method::GET, "/healthz").header("host", host)).await;
+        assert_eq!(reply.header("strict-transport-security"), policy);
+    }
+
     let mut shell = Shell::at(&api.origin, "admin");
     assert!(shell.exits(7, "task list", &[]).await.stderr.contains("certificate"));
     shell.0.push(("SSL_CERT_FILE", ca.to_str().unwrap().into()));
@@ -66,6 +71,11 @@ async fn the_console_and_the_api_use_https_and_a_renewed_certificate() {
     let is_renewed = async || served_certificate(&plain.trusting(&ca)).await == der("server.pem");
     eventually("new connections get it", async || is_renewed().await.then_some(())).await;
     api.get("tasks/t").await.expect(200);
+
+    let renewed = der("server.pem");
+    openssl(&rig.folder, "x509 -in server.pem -key server.key -days -1 -out server.pem");
+    server.wait_for_log("tls_cert_file: the certificate expired at").await;
+    assert_eq!(served_certificate(&plain.trusting(&ca)).await, renewed);
 }
 
 #[tokio::test]

@@ -17,14 +17,17 @@ impl ControlStore {
     ) -> Result<()> {
         self.db
             .with_connection(async |db| {
-                let stored = snapshot::controls(db).await?.redacted_keys();
+                let controls = snapshot::controls(db).await?;
+                let stored = controls.redacted_keys();
                 let keys = change(&stored);
                 if keys == stored {
                     return Ok(());
                 }
-                let control = Control::Redact { keys: keys.clone() };
-                let wanted = (!keys.is_empty()).then(|| json!(control));
                 let at = db.begin().await?;
+                let has_new_keys = stored.union(&keys) != stored;
+                let since = controls.redacted_since().filter(|_| !has_new_keys).unwrap_or(at.now);
+                let control = Control::Redact { keys: keys.clone(), since };
+                let wanted = (!keys.is_empty()).then(|| json!(control));
                 let _ =
                     task_control::replace(db, control.key(), wanted, &Precondition::default(), at)
                         .await?;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::run_now::{runs_once, same_data};
 use super::{InProgress, Request};
-use crate::redact::RedactedKeys;
+use crate::redact::{MASK, RedactedKeys};
 use crate::run::history::Entry;
 use crate::run::{Origin, Phase};
 use crate::task::{Invalid, TaskRow};
@@ -52,9 +52,7 @@ impl Request {
             return Err(Invalid::new("round", "is being rerun already"));
         }
 
-        // A worker makes the excerpt, and the store hides values in it once more.
-        let excerpt =
-            |data: &str| Some(manual.redacted_keys.excerpt(&manual.redacted_keys.excerpt(data)));
+        let excerpt = |data: &str| Some(manual.redacted_keys.excerpt(data));
         let data = excerpt(self.data.as_ref().unwrap_or(&task.work()?.data));
         let did_its_work = |done: &&Entry| {
             goes_by_data
@@ -66,7 +64,15 @@ impl Request {
         };
         let last = manual.successes.iter().filter(did_its_work).map(|done| done.round).max();
         last.map_or(Ok(()), |round| {
-            let cause = format!("has been rerun since, as round {round}; if that failed, rerun it");
+            let cause = match data.as_ref().is_some_and(|data| data.contains(MASK)) {
+                true => format!(
+                    "may have been rerun since: round {round} had the same data, apart from hidden \
+                     values; if it was other work, use run now"
+                ),
+                false => {
+                    format!("has been rerun since, as round {round}; if that failed, rerun it")
+                }
+            };
             Err(Invalid::new("round", cause))
         })
     }

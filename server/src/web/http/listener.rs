@@ -151,7 +151,7 @@ impl Service {
         if first != [TLS_HANDSHAKE] {
             let refusal = (StatusCode::BAD_REQUEST, [(header::CONNECTION, "close")], USE_HTTPS);
             let routes = Router::new().fallback(refusal);
-            return Self { routes, ..self.clone() }.serve_http(stream, connection).await;
+            return Self { routes, tls: None, ..self.clone() }.serve_http(stream, connection).await;
         }
         self.rate_limit.lock().await.tick().await;
         if let Ok(stream) = tls.accept(stream).await {
@@ -190,8 +190,15 @@ impl Service {
             // Cookies are marked `Secure` by this header, as they are behind a proxy.
             request.headers_mut().insert("x-forwarded-proto", HeaderValue::from_static("https"));
         }
-        let response = self.routes.oneshot(request).await;
+        // The header covers every port of the host, so only the server of port 443 may send it.
+        let host = request.headers().get(header::HOST);
+        let is_strict = self.tls.is_some() && host.is_some_and(|it| !it.as_bytes().contains(&b':'));
+        let Ok(mut response) = self.routes.oneshot(request).await;
+        if is_strict {
+            let one_year = HeaderValue::from_static("max-age=31536000");
+            response.headers_mut().insert(header::STRICT_TRANSPORT_SECURITY, one_year);
+        }
         connection.set_idle(true);
-        response
+        Ok(response)
     }
 }
