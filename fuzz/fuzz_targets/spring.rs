@@ -17,6 +17,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let documents: Vec<_> = text.split("---").map(document).collect();
     let Ok(profiles) = active_profiles(&documents, &[]) else { return };
     let Ok(properties) = Properties::of(&documents, &profiles) else { return };
-    elasticjob::service(&properties);
-    check(&elasticjob::read(&properties, &setup()));
+    elasticjob::service(&properties, &[]);
+    check(&elasticjob::read(&properties, &[], &setup()));
 });

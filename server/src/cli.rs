@@ -72,7 +72,7 @@ enum Command {
     Apply(apply::Args),
     /// Print an app's tasks, calendars and limits as a file for `apply`
     Export(export::Args),
-    /// Import jobs from a crontab, ElasticJob or XXL-JOB as tasks, in one transaction
+    /// Import jobs from a crontab, ElasticJob, Quartz or XXL-JOB as tasks
     Import(import::Args),
     /// Show the attempts that have ended, newest first
     History(history::Args),

@@ -4,8 +4,11 @@ pub mod crontab;
 pub mod elasticjob;
 pub(crate) mod error;
 pub(crate) mod handlers;
+pub(crate) mod ids;
 pub(crate) mod input;
+mod properties_file;
 mod quartz;
+mod quartz_cron;
 pub(crate) mod source;
 pub mod spring;
 mod xxl_job;
@@ -21,8 +24,10 @@ use taskbell_core::name::Name;
 use taskbell_core::schedule::recurrence::Recurrence;
 use taskbell_core::task::definition::Definition;
 use taskbell_core::task::options::Options;
-use taskbell_core::task::{Invalid, MANUAL_ONLY};
+use taskbell_core::task::{DEFAULT_PRIORITY, Invalid, MANUAL_ONLY};
 use taskbell_core::time;
+
+use self::ids::ReadableId;
 
 /// The information that an import needs in addition to its source.
 #[derive(Clone, Debug)]
@@ -41,6 +46,7 @@ pub enum Timing {
     Cron(String),
     /// A fixed interval, aligned with the old scheduler's next fire time if that is known.
     Every(Duration, Option<Timestamp>),
+    Once(Timestamp),
     /// Runs after the task with this id.
     After(String),
     OnRequest,
@@ -69,7 +75,10 @@ struct Draft {
     id: String,
     task_type: String,
     timing: Timing,
+    /// The job's own start time.
+    not_before: Option<Timestamp>,
     zone: Option<String>,
+    priority: i64,
     data: Option<String>,
     options: Options,
     mutex: Option<String>,
@@ -102,6 +111,8 @@ pub struct Plan {
     pub notes: Vec<Note>,
     /// The jobs that cannot be read. Those that have no equivalent in Taskbell are in `notes`.
     pub errors: Vec<Note>,
+    /// By generated id. It includes the parents that are not in this import.
+    pub(crate) readable_ids: BTreeMap<String, ReadableId>,
     ids: HashSet<Name>,
 }
 
@@ -134,7 +145,7 @@ impl Timing {
                 fire_times.windows(2).map(|pair| time::between(pair[0], pair[1])).min()?
             }
             Self::Every(period, _) => *period,
-            Self::After(_) | Self::OnRequest => return None,
+            Self::Once(_) | Self::After(_) | Self::OnRequest => return None,
         };
         let seconds = (gap.as_secs() / 60).max(1);
         (seconds < 60).then(|| DurationText(Duration::from_secs(seconds)))
@@ -156,9 +167,13 @@ impl Plan {
         self.note(place, setting, format!("the job is left out: {reason}"));
     }
 
-    fn add_error(&mut self, place: &str, Invalid { column, cause, .. }: Invalid) {
-        // Drop the job's notes, since its task will not be created.
+    /// Drops the notes of a job whose task will not be created.
+    fn forget_notes(&mut self, place: &str) {
         while self.notes.pop_if(|note| note.place == place).is_some() {}
+    }
+
+    fn add_error(&mut self, place: &str, Invalid { column, cause, .. }: Invalid) {
+        self.forget_notes(place);
         let setting = if column == "cronString" { "cron" } else { column };
         self.errors.push(Note::new(place, setting, cause));
     }
@@ -169,9 +184,13 @@ impl Plan {
             Ok(recurrence) => recurrence,
             Err(error) => return self.add_error(place, error),
         };
-        let earliest = setup.earliest();
-        if recurrence.is_some_and(|recurrence| recurrence.first_from(earliest, earliest).is_none())
-        {
+        let earliest = definition.at.map_or(setup.now, |at| at.max(setup.now));
+        let end = draft.options.until.as_ref().map(|until| until.0.in_zone(&TimeZone::UTC));
+        let fires = |recurrence: Recurrence| {
+            let first = recurrence.first_from(earliest, earliest);
+            first.is_some_and(|first| end.is_none_or(|end| first <= end))
+        };
+        if !recurrence.is_none_or(fires) {
             // A past or impossible date is a common way to define a job that is only run manually.
             self.note(place, "cron", "never fires again, so the task runs only on request");
             return self.add(place, Draft { timing: Timing::OnRequest, ..draft }, setup);
@@ -197,16 +216,41 @@ impl ImportOptions {
 }
 
 impl Draft {
+    fn new(id: String, task_type: String, timing: Timing) -> Self {
+        Self {
+            id,
+            task_type,
+            timing,
+            not_before: None,
+            zone: None,
+            priority: DEFAULT_PRIORITY.into(),
+            data: None,
+            options: Options::default(),
+            mutex: None,
+            handler: None,
+            is_disabled: false,
+        }
+    }
+
     fn definition(&self, setup: &ImportOptions) -> Definition {
         let mut options = self.options.clone();
         let (cron, at) = match &self.timing {
-            Timing::Cron(cron) => (Some(cron.clone()), setup.start),
+            Timing::Cron(cron) => {
+                let own_start = self.not_before.filter(|start| *start > setup.now);
+                (Some(cron.clone()), setup.start.max(own_start))
+            }
             Timing::Every(period, next) => {
                 let earliest = setup.earliest();
-                let in_step = |next| Recurrence::Every(*period).first_from(next, earliest);
+                let in_step =
+                    |next| Recurrence::Every(*period).first_from(next, earliest.max(next));
                 let first = next.and_then(in_step).unwrap_or(time::after(earliest, *period));
-                (Some(format!("@every {}s", period.as_secs())), Some(first))
+                let cron = match period.subsec_millis() {
+                    0 => format!("@every {}s", period.as_secs()),
+                    _ => format!("@every {}ms", period.as_millis()),
+                };
+                (Some(cron), Some(first))
             }
+            Timing::Once(at) => (None, setup.start.max(Some(*at))),
             Timing::After(parent) => {
                 options.after = Some(vec![parent.clone()]);
                 (None, setup.start)
@@ -216,6 +260,8 @@ impl Draft {
         if cron.is_none() {
             options.misfire = None;
             options.misfire_after = None;
+            options.until = None;
+            options.max_rounds = None;
         }
         Definition {
             cron,
@@ -224,6 +270,7 @@ impl Draft {
             data: self.data.clone(),
             options: options.to_json(),
             mutex: self.mutex.clone(),
+            priority: self.priority,
             ..Definition::new(&self.task_type)
         }
     }

@@ -20,6 +20,7 @@
     <module>../../examples/spring</module>
     <module>xxl-job-new</module>
     <module>xxl-job-old</module>
+    <module>quartz-tables</module>
     <module>scripted</module>
     <module>chaos</module>
   </modules>

@@ -2,5 +2,4 @@
 
 mod clusters;
 mod kubernetes;
-mod quartz;
 mod sso;

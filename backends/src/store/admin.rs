@@ -43,6 +43,9 @@ pub use self::graph::ChainGraph;
 pub use self::history_filter::HistoryFilter;
 pub use self::logs::{AttemptFilter, LogPage};
 pub use self::mysql::grants::{Access, Account, Privilege};
+pub use self::mysql::quartz::{
+    MissingTable, QuartzJob, QuartzKey, QuartzRows, QuartzSchedule, QuartzTables, QuartzTrigger,
+};
 pub use self::mysql::xxl_job::XxlJobs;
 pub use self::page::{Page, Total};
 pub use self::purge::{PurgeCursor, Purged};

@@ -98,6 +98,8 @@ impl AppHandle {
         check_count("calendars and limits", set.controls.len())?;
         self.require(if needs_admin { Role::Admin } else { Role::Operator })?;
         check_count("tasks", set.tasks.len())?;
+        let orphans = set.import.as_ref().and_then(|import| import.orphans.as_ref());
+        check_count("orphans", orphans.map_or(0, Vec::len))?;
         let mut ids = HashSet::new();
         if let Some((id, _)) = set.tasks.iter().find(|(id, _)| !ids.insert(id)) {
             return Err(ApiError::invalid("tasks", format!("{id:?} is given twice")));

@@ -2,11 +2,11 @@
 
 mod report;
 mod source;
+mod target;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use axum::http::Method;
 use jiff::Timestamp;
 use taskbell_core::name::Name;
 use taskbell_core::time;
@@ -14,13 +14,14 @@ use taskbell_core::time::zone;
 
 use self::report::Report;
 use self::source::Source;
+use self::target::Target;
 use super::api_client::ConnectionArgs;
 use super::exit::{self, Exit, invalid};
-use super::{api_client, terminal};
+use super::terminal;
 use crate::import::handlers::MissingHandlers;
 use crate::import::source::LoadedSource;
 use crate::import::{ImportOptions, Job, Plan};
-use crate::web::api::dto::{ApplyBody, ApplyResult, Change, ImportBody, List, TaskBody};
+use crate::web::api::dto::{ApplyResult, Change};
 
 const NO_ZONE: &str = "pass --zone with the time zone of the old scheduler's machine, such as \
     Asia/Shanghai or UTC; `timedatectl` shows it there";
@@ -70,36 +71,31 @@ pub async fn run(mut args: Args) -> Result<()> {
     args.zone = args.zone.or(args.connection.zone_flag());
     let setup = args.setup()?;
     let LoadedSource { title, plan } = args.source.read(&setup).await?;
-    let plan = validate_plan(plan, &args)?;
+    let mut plan = validate_plan(plan, &args)?;
     if args.start.is_none() && !args.paused && !args.dry_run {
         bail!(Exit::Invalid.because(NO_START));
     }
     let missing_handlers =
         MissingHandlers::of(&plan.handlers, args.handlers.as_deref(), terminal::note)?;
-    let paused = plan.jobs.iter().filter(|job| args.paused || job.is_disabled);
-    let paused: Vec<_> = paused.map(|job| job.id.clone()).collect();
-    let task =
-        |job: &Job| TaskBody { id: Some(job.id.clone()), ..TaskBody::of(job.definition.clone()) };
-    let body = |dry_run| ApplyBody {
-        set: format!("import {title} {}", setup.prefix).trim().into(),
-        tasks: plan.jobs.iter().map(task).collect(),
-        prune: args.prune,
-        dry_run,
-        import: Some(ImportBody { paused: paused.clone(), overwrite: args.overwrite }),
-        ..ApplyBody::default()
-    };
+    let set = format!("import {title} {}", setup.prefix).trim().to_owned();
     let work = args.connection.with_client(async |client| {
-        let apply = async |dry_run| -> Result<Vec<ApplyResult>> {
-            let answer = client.send(Method::POST, "apply", &body(dry_run)).await?;
-            Ok(api_client::read::<List<_>>(&answer)?.items)
-        };
-        let mut results = apply(true).await?;
-        match (duplicate_run_warning(&results).filter(|_| !args.keep_orphans), args.dry_run) {
+        let target = Target { client, set };
+        if !plan.readable_ids.is_empty() {
+            plan.use_readable_ids(&target.earlier(&plan).await?);
+        }
+        plan.note_absent_parents();
+        let batches = target.batches(&plan, &args).await?;
+
+        // Nothing can be refused if there are no orphans, or if a flag says what to do with them.
+        let may_run_twice = batches.may_have_orphans() && !args.keep_orphans && !args.prune;
+        let is_previewed = args.dry_run || may_run_twice;
+        let mut results = if is_previewed { batches.apply(true).await? } else { Vec::new() };
+        match (duplicate_run_warning(&results).filter(|_| may_run_twice), args.dry_run) {
             (Some(risk), false) => bail!(Exit::Conflict.because(risk)),
             (Some(risk), true) => terminal::note(&risk),
             (None, false) => {
                 results = missing_handlers
-                    .write_with_rollback(terminal::note, async || apply(false).await)
+                    .write_with_rollback(terminal::note, async || batches.apply(false).await)
                     .await?
             }
             (None, true) => {}

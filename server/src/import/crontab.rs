@@ -20,6 +20,7 @@ use taskbell_core::time::zone;
 use self::command::Command;
 use self::line::Line;
 pub use self::owner::Owner;
+use super::ids::ReadableId;
 use super::{Draft, ImportOptions, Plan, Timing};
 
 const MAIL_VARIABLES: [&str; 4] =
@@ -263,16 +264,14 @@ fn add_all(entries: &[Entry], setup: &ImportOptions, plan: &mut Plan) {
             jitter: jitter.map(DurationText),
             ..Options::default()
         };
+        let readable = format!("{}{}", setup.prefix, command.program_name());
+        plan.readable_ids.insert(id.clone(), ReadableId::Shared(readable));
         let draft = Draft {
-            id,
-            task_type,
-            timing: Timing::Cron(cron.clone()),
             zone: zone.map(str::to_owned),
-            data: None,
             options,
-            mutex: None,
             handler: Some(command.handler()),
             is_disabled: is_beyond_crontab(cron),
+            ..Draft::new(id, task_type, Timing::Cron(cron.clone()))
         };
         plan.add(place, draft, setup);
     }

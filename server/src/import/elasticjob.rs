@@ -1,8 +1,9 @@
-//! Converts the jobs that ElasticJob's Spring Boot starter finds under `elasticjob.jobs`.
+//! Converts the jobs that ElasticJob finds under `elasticjob.jobs`, or in Spring's XML.
 
 mod settings;
 #[cfg(test)]
 mod tests;
+mod xml;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,15 +17,19 @@ use taskbell_core::task::strategy::Strategy;
 use taskbell_core::time::zone;
 
 use self::settings::Settings;
+use super::spring::beans::Bean;
 use super::spring::{Properties, path};
-use super::{Draft, Handler, ImportOptions, Plan, Timing, quartz};
+use super::{Draft, Handler, ImportOptions, Plan, Timing, quartz_cron};
 
 const METHODS: [&str; 6] = ["POST", "PUT", "PATCH", "DELETE", "GET", "HEAD"];
 /// The default read timeout of ElasticJob's HTTP job.
 const READ_TIMEOUT_MILLISECONDS: u32 = 5000;
+const STRATEGY_TYPE: &str = "job-sharding-strategy-type";
+/// What ElasticJob 1 and 2 have instead.
+const STRATEGY_CLASS: &str = "job-sharding-strategy-class";
 const NEEDS_A_HANDLER: &str = "its code needs a worker with a handler for the task's type";
 
-pub fn read(properties: &Properties, setup: &ImportOptions) -> Plan {
+pub fn read(properties: &Properties, beans: &[Bean], setup: &ImportOptions) -> Plan {
     let mut plan = Plan { notes: properties.notes.clone(), ..Plan::default() };
     let mut shared = Settings::below(properties, &path("elasticjob"), "elasticjob");
     let is_enabled = shared.flag("enabled").unwrap_or_else(|error| {
@@ -46,29 +51,41 @@ pub fn read(properties: &Properties, setup: &ImportOptions) -> Plan {
     }
     for (path, first) in names {
         let name = &first.spelling[2];
-        let mut settings = Settings::below(properties, &path, name);
-        let read = draft(format!("{}{name}", setup.prefix), &mut settings).and_then(|mut draft| {
-            plan.notes.extend(settings.finish());
-            quartz::rewrite(&mut draft, name, &mut plan).map(|()| draft)
-        });
-        match read {
-            Ok(mut draft) => {
-                draft.is_disabled |= is_enabled == Some(false);
-                // In ElasticJob, Quartz treats one millisecond late as a misfire, whether `misfire`
-                // is on or off.
-                draft.options.misfire_after = draft.timing.short_misfire_threshold();
-                plan.add(name, draft, setup);
-            }
-            Err(error) => plan.add_error(name, error),
-        }
+        let settings = Settings::below(properties, &path, name);
+        add_job(name, settings, is_enabled != Some(false), setup, &mut plan);
     }
+    xml::add_jobs(beans, properties, setup, &mut plan);
     plan
 }
 
+fn add_job(
+    name: &str,
+    mut job: Settings,
+    is_enabled: bool,
+    setup: &ImportOptions,
+    plan: &mut Plan,
+) {
+    let read = draft(format!("{}{name}", setup.prefix), &mut job).and_then(|mut draft| {
+        plan.notes.extend(job.finish());
+        quartz_cron::rewrite(&mut draft, name, plan).map(|()| draft)
+    });
+    match read {
+        Ok(mut draft) => {
+            draft.is_disabled |= !is_enabled;
+            // In ElasticJob, Quartz treats one millisecond late as a misfire, whether `misfire` is
+            // on or off.
+            draft.options.misfire_after = draft.timing.short_misfire_threshold();
+            plan.add(name, draft, setup);
+        }
+        Err(error) => plan.add_error(name, error),
+    }
+}
+
 /// Identifies the service, since different services' files may all be named `application.yml`.
-pub fn service(properties: &Properties) -> String {
+pub fn service(properties: &Properties, beans: &[Bean]) -> String {
     let keys = ["spring.application.name", "elasticjob.reg-center.namespace"];
-    keys.map(|key| properties.list(key)).concat().join(" ")
+    let names = keys.map(|key| properties.list(key)).concat();
+    [names, xml::registry_namespaces(beans, properties)].concat().join(" ")
 }
 
 /// The job's name is also its type, because a script receives the type as `jobName`.
@@ -77,22 +94,21 @@ fn draft(id: String, job: &mut Settings) -> Result<Draft, Invalid> {
     if job.flag("overwrite")? != Some(true) {
         job.note("overwrite", "is off, so ElasticJob goes by the registry, which may differ");
     }
+    let timing = job.text("cron")?.map_or(Timing::OnRequest, Timing::Cron);
     let mut draft = Draft {
-        task_type: id.clone(),
-        id,
-        timing: job.text("cron")?.map_or(Timing::OnRequest, Timing::Cron),
         zone,
         data: data(job)?,
         options: options(job)?,
-        mutex: None,
-        handler: None,
         is_disabled: job.flag("disabled")? == Some(true),
+        ..Draft::new(id.clone(), id, timing)
     };
     let kind = job.text("elastic-job-type")?.map(|kind| kind.to_uppercase());
     match (kind.as_deref(), job.text("elastic-job-class")?) {
         (Some("SCRIPT"), _) => draft.handler = Some(script(job)?),
         (Some("HTTP"), _) => http(job, &mut draft)?,
         (None, Some(_)) => job.note("elastic-job-class", NEEDS_A_HANDLER),
+        // The element's class has been noted.
+        (None, None) if job.is_xml => {}
         (None, None) if draft.timing == Timing::OnRequest => {
             let cause = r#"is missing, as are a type and a cron; write a dotted name as "[a.b]""#;
             return Err(Invalid::new("elastic-job-class", cause));
@@ -125,12 +141,16 @@ fn data(job: &mut Settings) -> Result<Option<String>, Invalid> {
 /// The starter turns `misfire` and `failover` off unless they are set, and nothing is retried.
 fn options(job: &mut Settings) -> Result<Options, Invalid> {
     let shards = job.number("sharding-total-count")?.filter(|count| *count != 1);
-    let strategy = match job.text("job-sharding-strategy-type")?.map(|name| name.parse()) {
+    let (key, name) = match job.text(STRATEGY_CLASS)? {
+        Some(class) => (STRATEGY_CLASS, Some(strategy_of_class(&class).to_owned())),
+        None => (STRATEGY_TYPE, job.text(STRATEGY_TYPE)?),
+    };
+    let strategy = match name.map(|name| name.parse()) {
         None => shards.map(|_| Strategy::Average),
         Some(Ok(strategy)) => Some(strategy),
         Some(Err(_)) => {
             let reason = "has no counterpart, so shards go to whichever worker is free";
-            job.note("job-sharding-strategy-type", reason);
+            job.note(key, reason);
             None
         }
     };
@@ -145,6 +165,15 @@ fn options(job: &mut Settings) -> Result<Options, Invalid> {
         description: job.text("description")?,
         ..Options::default()
     })
+}
+
+fn strategy_of_class(class: &str) -> &str {
+    match class.rsplit('.').next() {
+        Some("AverageAllocationJobShardingStrategy") => "average",
+        Some("OdevitySortByNameJobShardingStrategy") => "odevity",
+        Some("RotateServerByNameJobShardingStrategy") => "round_robin",
+        _ => class,
+    }
 }
 
 /// ElasticJob uses no shell. It splits the line at spaces, except inside single or double quotes.

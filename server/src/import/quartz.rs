@@ -1,160 +1,215 @@
-//! Interprets a cron expression as Quartz does, for ElasticJob and XXL-JOB.
-//!
-//! Quartz stops reading an item once it has understood the start, so `MON/2` and `1，2` are valid
-//! and mean `MON` and `1`. The task gets an expression that says what Quartz did.
+//! Converts the rows of Quartz's JDBC job store: each trigger becomes a task.
 
-use taskbell_core::schedule::cron::mean_the_same;
+mod data;
+mod ids;
+mod intervals;
+mod schedule;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use taskbell_backends::store::admin::{QuartzJob, QuartzKey, QuartzRows, QuartzTrigger};
 use taskbell_core::task::Invalid;
+use taskbell_core::task::options::Options;
 
-use super::{Draft, Plan, Timing};
+use self::data::JobData;
+use self::ids::{Ids, key_text};
+use super::{Draft, ImportOptions, Plan, Timing, quartz_cron};
 
-const DAY: usize = 3;
-const WEEKDAY: usize = 5;
-/// How many values each field has.
-const FIELD_SIZES: [u32; 7] = [60, 60, 24, 31, 12, 7, 230];
+/// The group whose row means that the whole scheduler is paused.
+const ALL_GROUPS: &str = "_$_ALL_GROUPS_PAUSED_$_";
+const SERIALIZED: &str = "is a serialized Java object, so the task arrives paused and without it";
 
-pub(super) fn rewrite(draft: &mut Draft, place: &str, plan: &mut Plan) -> Result<(), Invalid> {
-    let Timing::Cron(cron) = &mut draft.timing else { return Ok(()) };
-    if cron.split_whitespace().count() == 5 {
-        return Err(Invalid::new("cron", "has 5 fields, and Quartz needs 6 or 7, seconds first"));
+/// Why a trigger gets no task.
+enum Obstacle {
+    /// It has no equivalent, or nothing left to do. Holds the setting and the reason.
+    LeftOut(&'static str, String),
+    Invalid(Invalid),
+}
+
+impl From<Invalid> for Obstacle {
+    fn from(invalid: Invalid) -> Self {
+        Self::Invalid(invalid)
     }
-    if let Some(read) = as_read(cron).filter(|read| !mean_the_same(read, cron)) {
-        plan.note(
-            place,
-            "cron",
-            format!("Quartz reads {cron:?} as {read:?}, so the task has that"),
-        );
-        *cron = read;
+}
+
+fn left_out(setting: &'static str, reason: impl ToString) -> Obstacle {
+    Obstacle::LeftOut(setting, reason.to_string())
+}
+
+pub fn read(rows: &QuartzRows, setup: &ImportOptions) -> Plan {
+    let mut plan = Plan::default();
+    let ids = Ids::of(rows, &setup.prefix);
+    let mut triggers = BTreeMap::<_, Vec<_>>::new();
+    for trigger in &rows.triggers {
+        triggers.entry(&trigger.job).or_default().push(trigger);
     }
-    let has_in_list = |index, mark| {
-        let field = cron.split_whitespace().nth(index).unwrap_or_default();
-        field.contains(',') && field.to_uppercase().contains(mark)
+    let jobs: BTreeMap<_, _> = rows.jobs.iter().map(|job| (&job.key, job)).collect();
+    let mut classes = BTreeMap::new();
+    for job in jobs.into_values() {
+        let mut own = triggers.remove(&job.key).unwrap_or_default();
+        own.sort_by_key(|trigger| &trigger.key);
+        let before = plan.jobs.len();
+        add_job(job, &own, &ids, setup, &mut plan);
+        if let Some(added) = plan.jobs.get(before) {
+            classes.entry(&job.class).or_insert_with(|| added.definition.task_type.clone());
+        }
+    }
+    for trigger in triggers.into_values().flatten() {
+        plan.skip(&trigger_place(&trigger.key), "JOB_NAME", "there is no such job");
+    }
+    for (class, task_type) in classes {
+        plan.note(class, "class", format!("a worker needs a handler for the type {task_type}"));
+    }
+    note_merged_priorities(rows, &mut plan);
+    for group in &rows.paused_groups {
+        let place =
+            if group == ALL_GROUPS { "all groups".into() } else { format!("group {group}") };
+        plan.note(&place, "paused", "its paused triggers arrive paused, but later tasks do not");
+    }
+    for key in &rows.executing {
+        let reason = "a run was under way, and is not recovered if Quartz stops before its end";
+        plan.note(&trigger_place(key), "EXECUTING", reason);
+    }
+    plan
+}
+
+fn trigger_place(key: &QuartzKey) -> String {
+    format!("trigger {}", key_text(key))
+}
+
+fn add_job(
+    job: &QuartzJob,
+    triggers: &[&QuartzTrigger],
+    ids: &Ids,
+    setup: &ImportOptions,
+    plan: &mut Plan,
+) {
+    let place = format!("job {}", key_text(&job.key));
+    let data = match JobData::parse(&job.data) {
+        Ok(data) => data,
+        Err(error) => return plan.add_error(&place, error),
     };
-    if has_in_list(DAY, 'W') || has_in_list(WEEKDAY, '#') {
-        let reason = "with W or # in a list, Quartz may fire on the earliest day alone and \
-                      Taskbell fires on each, so the task arrives paused";
-        plan.note(place, "cron", reason);
-        draft.is_disabled = true;
+    let draft = Draft {
+        data: data.to_json(),
+        options: Options {
+            // Quartz does not retry a job that throws.
+            max_attempts: Some(1),
+            failover: Some(job.requests_recovery),
+            description: description(&[&job.description]),
+            ..Options::default()
+        },
+        mutex: job.is_nonconcurrent.then(|| ids.mutex(job)),
+        is_disabled: data.is_serialized,
+        ..Draft::new(ids.of_job(job), ids.task_type(job), Timing::OnRequest)
+    };
+    let before = plan.jobs.len();
+    for trigger in triggers {
+        let place = trigger_place(&trigger.key);
+        let draft = Draft { id: ids.of_trigger(trigger), ..draft.clone() };
+        match add_trigger(trigger, draft, job, &data, setup, plan) {
+            Ok(()) => {}
+            Err(Obstacle::LeftOut(setting, reason)) => {
+                plan.forget_notes(&place);
+                plan.note(&place, setting, format!("the trigger is left out: {reason}"));
+            }
+            Err(Obstacle::Invalid(error)) => plan.add_error(&place, error),
+        }
+    }
+    if plan.jobs.len() == before && job.is_durable {
+        plan.add(&place, draft, setup);
+    } else if triggers.is_empty() {
+        plan.skip(&place, "IS_DURABLE", "it has no trigger, and is not durable");
+    }
+
+    let added = &plan.jobs[before..];
+    let recurs = added.iter().any(|task| task.definition.cron.is_some());
+    if added.is_empty() {
+        return;
+    } else if recurs && !job.is_nonconcurrent {
+        plan.note(&place, "concurrent runs", "a round waits for the task's previous round");
+    }
+    if data.is_serialized {
+        plan.note(&place, "JOB_DATA", SERIALIZED);
+    }
+    if job.updates_data {
+        let reason = "the task has today's data, and a run does not change it";
+        plan.note(&place, "@PersistJobDataAfterExecution", reason);
+    }
+}
+
+/// `draft` holds the job's settings.
+fn add_trigger(
+    trigger: &QuartzTrigger,
+    mut draft: Draft,
+    job: &QuartzJob,
+    job_data: &JobData,
+    setup: &ImportOptions,
+    plan: &mut Plan,
+) -> Result<(), Obstacle> {
+    let place = trigger_place(&trigger.key);
+    let is_stopped = match trigger.state.as_str() {
+        "WAITING" | "ACQUIRED" | "EXECUTING" | "BLOCKED" | "MISFIRED" => false,
+        "PAUSED" | "PAUSED_BLOCKED" => true,
+        "ERROR" => {
+            plan.note(&place, "ERROR", "Quartz has stopped it, so the task arrives paused");
+            true
+        }
+        "COMPLETE" | "DELETED" => return Err(left_out("TRIGGER_STATE", "it has ended")),
+        other => return Err(Invalid::new("TRIGGER_STATE", format!("{other} is not known")).into()),
+    };
+    let data = JobData::parse(&trigger.data)?;
+    if data.is_serialized {
+        plan.note(&place, "JOB_DATA", SERIALIZED);
+    }
+    let has_calendar = !trigger.calendar.is_empty();
+    if has_calendar {
+        let reason = "is a serialized Java object, so the task arrives paused: give it a calendar";
+        plan.note(&place, &format!("calendar {}", trigger.calendar), reason);
+    }
+    draft.is_disabled |= is_stopped || data.is_serialized || has_calendar;
+    draft.data = data.over(job_data).to_json();
+    draft.priority = priority(trigger.priority);
+    draft.options.description = description(&[&job.description, &trigger.description]);
+
+    let mut note = |setting: &str, reason: &str| plan.note(&place, setting, reason);
+    for mut draft in schedule::drafts(trigger, is_stopped, draft, setup, &mut note)? {
+        quartz_cron::rewrite(&mut draft, &place, plan)?;
+        plan.add(&place, draft, setup);
     }
     Ok(())
 }
 
-/// Returns the expression as Quartz understands it, or `None` if Quartz rejects it.
-fn as_read(expression: &str) -> Option<String> {
-    let text = expression.to_ascii_uppercase();
-    let fields = text.split([' ', '\t']).filter(|field| !field.is_empty());
-    let fields = fields.take(FIELD_SIZES.len()).enumerate().map(|(index, field)| {
-        let items = field.split(',').filter(|text| !text.is_empty()).map(|text| item(text, index));
-        Some(items.collect::<Option<Vec<_>>>().filter(|items| !items.is_empty())?.join(","))
-    });
-    Some(fields.collect::<Option<Vec<_>>>().filter(|fields| fields.len() > WEEKDAY)?.join(" "))
+fn description(parts: &[&String]) -> Option<String> {
+    let mut parts: Vec<_> = parts.iter().map(|part| part.trim()).collect();
+    parts.retain(|part| !part.is_empty());
+    parts.dedup();
+    (!parts.is_empty()).then(|| parts.join(": "))
 }
 
-fn item(text: &str, field: usize) -> Option<String> {
-    let read = match text.chars().next()? {
-        '0'..='9' => return numeric(text, field),
-        'L' => text,
-        'A'..='Z' => match text.get(3..)?.chars().next() {
-            Some('-') => text.get(..7)?,
-            Some('#') if field == WEEKDAY => text,
-            Some('L') if field == WEEKDAY => &text[..4],
-            _ => &text[..3],
-        },
-        '?' if text.chars().count() <= 2 => "?",
-        '*' | '/' => match text.strip_prefix('*').unwrap_or(text).strip_prefix('/') {
-            Some(step) if step.parse::<i32>().ok()? > 0 => text,
-            _ => "*",
-        },
-        _ => return None,
-    };
-    Some(read.into())
-}
-
-fn numeric(text: &str, field: usize) -> Option<String> {
-    let (first, rest) = number(text)?;
-    Some(match rest.chars().next() {
-        Some(mark @ ('L' | 'W')) => format!("{first}{mark}"),
-        Some('#') => text.into(),
-        Some('-') => {
-            let (last, rest) = number(&rest[1..])?;
-            match rest.strip_prefix('/').map(number) {
-                None => format!("{first}-{last}"),
-                Some(step) => match step?.0 {
-                    step if step == 0 || step >= FIELD_SIZES[field] => first.to_string(),
-                    step => format!("{first}-{last}/{step}"),
-                },
-            }
-        }
-        Some('/') => match number(&rest[1..])? {
-            // Quartz ignores trailing text only after a step of two or more digits.
-            (_, more) if !more.is_empty() && rest.len() - more.len() == 2 => return None,
-            (0, _) => first.to_string(),
-            (step, _) => format!("{first}/{step}"),
-        },
-        _ => first.to_string(),
-    })
-}
-
-/// The number that `text` starts with, and the rest.
-fn number(text: &str) -> Option<(u32, &str)> {
-    let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    Some((digits.parse().ok()?, rest))
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::import::spring::{Document, Properties};
-    use crate::import::{Plan, Timing, elasticjob, setup};
-
-    fn plan(cron: &str) -> Plan {
-        let entries = vec![("elasticjob.jobs.job.cron".into(), cron.into())];
-        let properties = Properties::of(&[Document { file: "f".into(), entries }], &[]).unwrap();
-        let mut plan = elasticjob::read(&properties, &setup());
-        plan.notes.retain(|note| note.setting == "cron");
-        plan
+/// Quartz allows any number, and its default is 5. In both, a higher priority goes first.
+fn priority(in_quartz: i64) -> i64 {
+    match in_quartz {
+        ..=2 => 0,
+        3..=4 => 1,
+        5 => 2,
+        6..=7 => 3,
+        8.. => 4,
     }
+}
 
-    #[test]
-    fn text_that_quartz_ignores_is_removed_and_noted() {
-        for (typed, read) in [
-            ("0 0 1 1 JAN/3 ?", "0 0 1 1 JAN ?"),
-            ("0 0 1 ? * mon/2", "0 0 1 ? * MON"),
-            ("0 0 1 ? * MON-FRI/2", "0 0 1 ? * MON-FRI"),
-            ("0 0 1 ? * MONDAY-FRIDAY", "0 0 1 ? * MON"),
-            ("0 0/0 * * * ?", "0 0 * * * ?"),
-            ("0 */0 1-5/0 * * ?", "0 * 1 * * ?"),
-            ("0 0-59/90 * * * ?", "0 0 * * * ?"),
-            ("0 0 9，18 ? * MON、WED", "0 0 9 ? * MON"),
-            ("0 0/15-30 9:30 * * ?*", "0 0/15 9 * * ?"),
-            ("0 0 1,,2, ? * 2-6#1", "0 0 1,2 ? * 2-6"),
-            ("0 0 1 * * ? * nightly", "0 0 1 * * ? *"),
-        ] {
-            let plan = plan(typed);
-            assert_eq!(plan.jobs[0].timing, Timing::Cron(read.into()), "{typed}");
-            assert!(!plan.jobs[0].is_disabled && plan.notes[0].reason.contains(read), "{plan:?}");
-        }
+fn note_merged_priorities(rows: &QuartzRows, plan: &mut Plan) {
+    let mut levels = BTreeMap::<_, BTreeSet<_>>::new();
+    for trigger in &rows.triggers {
+        levels.entry(priority(trigger.priority)).or_default().insert(trigger.priority);
     }
-
-    #[test]
-    fn an_expression_with_the_same_meaning_is_unchanged() {
-        for cron in [
-            "00 05/10 22-2/2 L-3W * ? 2030-2040",
-            "0 /5 * ? july,Jan-March fril",
-            "0 0 1 ? 1/3 Monday",
-            "0 0 1 ? * 6#3",
-            "0 0 1 15W * ？",
-        ] {
-            let plan = plan(cron);
-            assert_eq!(plan.jobs[0].timing, Timing::Cron(cron.into()));
-            assert!(plan.notes.is_empty() && !plan.jobs[0].is_disabled, "{plan:?}");
+    for (level, merged) in levels {
+        if let (Some(low), Some(high)) = (merged.first(), merged.last())
+            && low != high
+        {
+            let reason = format!("{low} to {high} all become {level}, since Taskbell has 0 to 4");
+            plan.note("triggers", "PRIORITY", reason);
         }
-    }
-
-    #[test]
-    fn an_ambiguous_expression_is_paused_or_rejected() {
-        for cron in ["0 0 1 1w,15 * ?", "0 0 1 ? * 2,6#1"] {
-            assert!(plan(cron).jobs[0].is_disabled && plan(cron).notes.len() == 1, "{cron}");
-        }
-        assert!(plan("0 0/5 * * *").errors[0].reason.contains("Quartz needs 6 or 7"));
     }
 }

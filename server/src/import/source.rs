@@ -1,21 +1,17 @@
 //! Loads each kind of source from its files or database, and converts it to a plan.
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+pub mod databases;
 
-use anyhow::{Result, anyhow, bail};
-use taskbell_backends::store::{Store, StoreError, StoreOptions};
-use taskbell_core::name::Name;
-use taskbell_core::secret::Secret;
-use taskbell_migrations::{Target, is_missing_table};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
 
 use super::crontab::Owner;
-use super::error::ImportError;
-use super::{ImportOptions, Plan, crontab, elasticjob, input, spring, xxl_job};
+use super::spring::files::Choices;
+use super::{ImportOptions, Plan, crontab, elasticjob, input, spring};
 
 /// Where cronie, Debian, SUSE and Alpine keep each user's crontab.
 const SPOOLS: [&str; 4] = ["spool/cron", "cron/crontabs", "cron/tabs", "etc/crontabs"];
-const URL_VARIABLE: &str = "XXL_JOB_DATABASE_URL";
 
 pub struct LoadedSource {
     /// Identifies the source. It is the same each time that source is imported.
@@ -45,33 +41,17 @@ pub fn read_crontab(
     Ok(LoadedSource::new(&format!("crontab {} {user}", file_name(file)), plan))
 }
 
-/// `files` must not be empty. `overrides` are `KEY=VALUE`, and `note` receives remarks for the
-/// user.
+/// `files` must not be empty. `note` receives remarks for the user.
 pub fn read_elasticjob(
     files: &[PathBuf],
-    profiles: &[String],
-    overrides: &[String],
+    choices: &Choices,
     setup: &ImportOptions,
     note: impl Fn(&str),
 ) -> Result<LoadedSource> {
-    let properties = spring::files::properties(files, profiles, overrides, note)?;
-    let title = format!("elasticjob {} {}", file_name(&files[0]), elasticjob::service(&properties));
-    Ok(LoadedSource::new(&title, elasticjob::read(&properties, setup)))
-}
-
-/// The database's URL is `url`, or else the text of `url_file`, or else an environment variable.
-pub async fn read_xxl_job(
-    url: Option<&Secret>,
-    url_file: Option<&Path>,
-    executors: &[String],
-    setup: &ImportOptions,
-) -> Result<LoadedSource> {
-    let table = xxl_table(&xxl_url(url, url_file)?).await?;
-    let mut executors: Vec<_> = executors.iter().map(|name| Name::fold(name)).collect();
-    executors.sort();
-    let names: Vec<_> = executors.iter().map(Name::as_str).collect();
-    let plan = xxl_job::read(&table, &executors, setup);
-    Ok(LoadedSource::new(&format!("xxl-job {}", names.join(",")), plan))
+    let (properties, beans) = spring::files::read(files, choices, note)?;
+    let service = elasticjob::service(&properties, &beans);
+    let title = format!("elasticjob {} {service}", file_name(&files[0]));
+    Ok(LoadedSource::new(&title, elasticjob::read(&properties, &beans, setup)))
 }
 
 fn file_name(file: &Path) -> String {
@@ -86,37 +66,6 @@ fn owner_from_path(crontab: &Path) -> Owner<'_> {
         _ if crontab.ends_with("etc/crontab") || is_in("cron.d") => Owner::LikelySystem,
         Some(user) if SPOOLS.into_iter().any(is_in) => Owner::User(user),
         _ => Owner::Unknown,
-    }
-}
-
-fn xxl_url(typed: Option<&Secret>, file: Option<&Path>) -> Result<Secret> {
-    // The error leaves out the path, in case the URL itself was passed by mistake.
-    let unread = |_| anyhow!("--from-file: cannot read it as text");
-    let text = file.map(input::file_or_stdin).transpose().map_err(unread)?;
-    let url = text.or(std::env::var(URL_VARIABLE).ok()).map(Secret::from);
-    let url = typed.cloned().or(url).filter(|url| !url.expose().is_empty());
-    let advice = format!("name XXL-JOB's database with {URL_VARIABLE}, --from-file or --from");
-    Ok(url.ok_or(ImportError::Invalid(advice))?)
-}
-
-async fn xxl_table(url: &Secret) -> Result<xxl_job::Table> {
-    let message =
-        |cause: &str| format!("XXL-JOB's database: {}", cause.trim_start_matches("database_url: "));
-    let lowercase = url.expose().to_lowercase();
-    if !["mysql:", "mariadb:"].iter().any(|scheme| lowercase.starts_with(scheme)) {
-        let form = "expected mysql://user:password@host:3306/xxl_job, with no jdbc: before it";
-        bail!(ImportError::Invalid(message(form)));
-    }
-    Target::parse(url.expose())
-        .map_err(|error| ImportError::Invalid(message(&error.to_string())))?;
-    let store = Store::unchecked(url, StoreOptions::new(1, Duration::ZERO))?;
-    match store.admin().xxl_jobs(&xxl_job::COLUMNS).await {
-        Ok(jobs) => Ok(jobs.into()),
-        Err(StoreError::Database(cause)) if is_missing_table(&cause) => {
-            bail!(ImportError::NotFound(message("it has no xxl_job_info and xxl_job_group")))
-        }
-        Err(error @ StoreError::Database(_)) => bail!(message(&error.to_string())),
-        Err(error) => bail!(ImportError::Unreachable(message(&error.to_string()))),
     }
 }
 

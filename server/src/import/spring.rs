@@ -1,8 +1,11 @@
 //! Spring Boot's configuration model: merged documents, with relaxed matching of keys.
 
-pub(super) mod files;
+pub mod beans;
+pub(crate) mod files;
 mod placeholders;
 mod profiles;
+mod resources;
+pub mod xml;
 mod yaml;
 
 use std::cell::Cell;
@@ -106,7 +109,7 @@ impl Properties {
         Ok(all)
     }
 
-    fn of_one(document: &Document) -> Self {
+    pub(super) fn of_one(document: &Document) -> Self {
         let mut own = Self::default();
         for (key, value) in &document.entries {
             let property = Property { spelling: parts(key), value: value.clone(), document: 0 };

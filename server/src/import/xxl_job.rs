@@ -13,7 +13,8 @@ use taskbell_core::task::Invalid;
 
 use self::chains::Chains;
 pub use self::row::Row;
-use super::{Draft, ImportOptions, Plan, Timing, quartz};
+use super::ids::ReadableId;
+use super::{Draft, ImportOptions, Plan, Timing, quartz_cron};
 use crate::remote::xxl_job::protocol::UNSAFE_SAMPLE_HANDLERS;
 
 /// The columns that are read. Up to 2.2 the schedule is `job_cron`, and later `schedule_…`. The
@@ -75,7 +76,7 @@ pub fn read(table: &Table, executors: &[Name], setup: &ImportOptions) -> Plan {
             plan.add_error(&place, error);
         }
     }
-    note_absent_parents(&mut plan);
+    add_readable_ids(&table.rows, &chains, setup, &mut plan);
     note_absent_children(&chosen, &others, &mut plan);
     plan
 }
@@ -95,7 +96,7 @@ fn add(row: &Row, chains: &Chains, setup: &ImportOptions, plan: &mut Plan) -> Re
     }
     let id = row.text("id");
     let place = row.place();
-    let task_id = |name| format!("{}xxl-job-{name}", setup.prefix);
+    let task_id = |name| generated_id(name, setup);
     let tasks = chains.tasks(id);
     note_chain_differences(row, &tasks, chains, plan);
     row.note_losses(plan);
@@ -104,19 +105,17 @@ fn add(row: &Row, chains: &Chains, setup: &ImportOptions, plan: &mut Plan) -> Re
     let mutex = (tasks.len() > 1 && !row.is_broadcast()).then(|| task_id(id));
     let errors = plan.errors.len();
     for (name, parent) in tasks {
+        let timing =
+            parent.map_or_else(|| row.timing(), |parent| Ok(Timing::After(task_id(parent))))?;
         let mut draft = Draft {
-            id: task_id(name),
-            task_type: row.text("app_name").into(),
-            timing: parent
-                .map_or_else(|| row.timing(), |parent| Ok(Timing::After(task_id(parent))))?,
             zone: Some(row.text("schedule_timezone").to_owned()).filter(|zone| !zone.is_empty()),
             data: Some(row.data()),
             options: row.options(),
             mutex: mutex.clone(),
-            handler: None,
             is_disabled: parent.is_none() && !row.is_started(),
+            ..Draft::new(task_id(name), row.text("app_name").into(), timing)
         };
-        quartz::rewrite(&mut draft, &place, plan)?;
+        quartz_cron::rewrite(&mut draft, &place, plan)?;
         if row.discards_later_triggers() {
             draft.options.misfire_after = draft.timing.short_misfire_threshold();
         }
@@ -152,14 +151,27 @@ fn note_chain_differences(
     }
 }
 
-fn note_absent_parents(plan: &mut Plan) {
-    for job in plan.jobs.clone() {
-        if let Timing::After(parent) = &job.timing
-            && !plan.ids.contains(&Name::fold(parent))
-        {
-            plan.note(&job.id, "child_jobid", format!("waits for {parent}, not in this import"));
+/// Proposes the handler's name and the job's number for each task, and for each parent of one.
+fn add_readable_ids(rows: &[Row], chains: &Chains, setup: &ImportOptions, plan: &mut Plan) {
+    let parents = plan.jobs.iter().filter_map(|job| match &job.timing {
+        Timing::After(parent) => Some(parent),
+        _ => None,
+    });
+    let needed: BTreeSet<_> = plan.jobs.iter().map(|job| &job.id).chain(parents).collect();
+    for row in rows {
+        let handler = row.text("executor_handler");
+        for (name, _) in chains.tasks(row.text("id")) {
+            let id = generated_id(name, setup);
+            if needed.contains(&id) && !handler.is_empty() {
+                let readable = format!("{}{handler}-{name}", setup.prefix);
+                plan.readable_ids.insert(id, ReadableId::Unique(readable));
+            }
         }
     }
+}
+
+fn generated_id(name: &str, setup: &ImportOptions) -> String {
+    format!("{}xxl-job-{name}", setup.prefix)
 }
 
 fn note_absent_children(chosen: &[&Row], others: &[&Row], plan: &mut Plan) {

@@ -2,6 +2,8 @@
 
 mod crontab;
 mod elasticjob;
+mod ids;
+mod quartz;
 mod xxl_job;
 
 use serde_json::Value;

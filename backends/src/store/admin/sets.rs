@@ -123,9 +123,14 @@ fn with_task_id(id: &str, error: StoreError) -> StoreError {
 
 async fn dropped_from(db: &mut Db<'_>, set: &TaskSet) -> Result<Vec<String>> {
     let kept: HashSet<_> = set.ids().into_iter().collect();
-    let sql = Sql::new("SELECT id FROM Task WHERE declaration = ? ORDER BY id");
-    let mut rows = db.select(sql.bind(set.declaration())).await?;
-    let mut members = rows.iter_mut().map(|row| row.text()).collect::<Result<Vec<_>>>()?;
+    let mut members = match set.import.as_ref().and_then(|import| import.orphans.clone()) {
+        Some(orphans) => orphans,
+        None => {
+            let sql = Sql::new("SELECT id FROM Task WHERE declaration = ? ORDER BY id");
+            let mut rows = db.select(sql.bind(set.declaration())).await?;
+            rows.iter_mut().map(|row| row.text()).collect::<Result<_>>()?
+        }
+    };
     members.retain(|id| !kept.contains(id.as_str()));
     Ok(members)
 }

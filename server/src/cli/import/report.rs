@@ -11,6 +11,9 @@ use crate::import::handlers::MissingHandlers;
 use crate::import::{Job, Note, Plan, Timing};
 use crate::web::api::dto::{ApplyResult, Change, TaskBody};
 
+/// A note about each of 100,000 triggers would hide the other notes.
+const MAX_PLACES: usize = 100;
+
 pub struct Report<'a> {
     pub args: &'a Args,
     pub plan: &'a Plan,
@@ -18,14 +21,20 @@ pub struct Report<'a> {
     pub missing_handlers: &'a MissingHandlers<'a>,
 }
 
-/// Returns one line for each setting and reason, which lists every place where it occurs.
+/// Returns one line for each setting and reason, which lists the places where it occurs.
 pub fn group_notes(notes: &[Note]) -> Vec<String> {
     let mut places = HashMap::<_, Vec<&str>>::new();
     for Note { place, setting, reason } in notes {
         places.entry((setting, reason)).or_default().push(place);
     }
     let lines = notes.iter().filter_map(|Note { setting, reason, .. }| {
-        Some(format!("{}: {setting}: {reason}", places.remove(&(setting, reason))?.join(", ")))
+        let places = places.remove(&(setting, reason))?;
+        let (shown, more) = places.split_at(places.len().min(MAX_PLACES));
+        let more = match more.len() {
+            0 => String::new(),
+            count => format!(" and {count} more, which --json lists"),
+        };
+        Some(format!("{}{more}: {setting}: {reason}", shown.join(", ")))
     });
     lines.collect()
 }
@@ -36,6 +45,7 @@ fn schedule(Job { definition, timing, .. }: &Job) -> String {
             format!("{cron} ({})", terminal::or_dash(definition.time_zone.as_ref()))
         }
         Timing::Every(..) => terminal::or_dash(definition.cron.as_ref()),
+        Timing::Once(_) => terminal::or_dash(definition.at.map(terminal::time)),
         Timing::After(parent) => format!("after {parent}"),
         Timing::OnRequest => "on request".into(),
     }
@@ -47,9 +57,8 @@ impl Report<'_> {
     }
 
     fn tasks(&self) -> impl Iterator<Item = (&ApplyResult, Option<&Job>)> {
-        self.results
-            .iter()
-            .map(|result| (result, self.plan.jobs.iter().find(|job| job.id == result.id)))
+        let jobs: HashMap<_, _> = self.plan.jobs.iter().map(|job| (&job.id, job)).collect();
+        self.results.iter().map(move |result| (result, jobs.get(&result.id).copied()))
     }
 
     fn print_json(&self) -> Result<()> {

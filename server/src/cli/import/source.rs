@@ -8,7 +8,9 @@ use taskbell_core::secret::Secret;
 use crate::cli::terminal;
 use crate::import::ImportOptions;
 use crate::import::crontab::Owner;
+use crate::import::source::databases::{self, UrlArgs};
 use crate::import::source::{self, LoadedSource};
+use crate::import::spring::files::Choices;
 
 #[derive(clap::Subcommand)]
 pub enum Source {
@@ -27,7 +29,7 @@ pub enum Source {
         #[arg(long, value_name = "NAME", conflicts_with = "system")]
         user: Option<String>,
     },
-    /// The YAML or properties files of a Spring Boot application that uses ElasticJob
+    /// The YAML, properties or XML files of a Spring application that uses ElasticJob
     #[command(alias = "elastic-job")]
     Elasticjob {
         /// Later files override earlier ones. An active profile's file in the same folder is read
@@ -40,6 +42,26 @@ pub enum Source {
         /// Set a property or ${PLACEHOLDER} that the application gets from elsewhere
         #[arg(long, value_name = "KEY=VALUE")]
         set: Vec<String>,
+        /// Where the classpath: locations in XML files are [default: the resources or classes
+        /// folder around the file]
+        #[arg(long, value_name = "FOLDER", value_delimiter = ',')]
+        classpath: Vec<PathBuf>,
+    },
+    /// The tables of Quartz's JDBC job store: each trigger becomes a task
+    Quartz {
+        /// The database's mysql:// URL. Other users can see flags, so prefer the variable [env:
+        /// QUARTZ_DATABASE_URL]
+        #[arg(long, value_name = "URL")]
+        from: Option<Secret>,
+        /// A file that holds the URL
+        #[arg(long, value_name = "FILE", conflicts_with = "from")]
+        from_file: Option<PathBuf>,
+        /// Quartz's org.quartz.jobStore.tablePrefix
+        #[arg(long, value_name = "TEXT", default_value = "QRTZ_")]
+        table_prefix: String,
+        /// The SCHED_NAME to import, if the tables hold several
+        #[arg(long, value_name = "NAME")]
+        scheduler: Option<String>,
     },
     /// XXL-JOB's database: each BEAN job becomes a task for its executor
     #[command(alias = "xxljob")]
@@ -69,11 +91,18 @@ impl Source {
                 };
                 source::read_crontab(file, owner, setup)
             }
-            Self::Elasticjob { files, profile, set } => {
-                source::read_elasticjob(files, profile, set, setup, terminal::note)
+            Self::Elasticjob { files, profile, set, classpath } => {
+                let choices = Choices { profiles: profile, overrides: set, classpath };
+                source::read_elasticjob(files, &choices, setup, terminal::note)
+            }
+            Self::Quartz { from, from_file, table_prefix, scheduler } => {
+                let url = UrlArgs { url: from.as_ref(), file: from_file.as_deref() };
+                let scheduler = scheduler.as_deref();
+                databases::read_quartz(url, table_prefix, scheduler, setup, terminal::note).await
             }
             Self::XxlJob { from, from_file, executor } => {
-                source::read_xxl_job(from.as_ref(), from_file.as_deref(), executor, setup).await
+                let url = UrlArgs { url: from.as_ref(), file: from_file.as_deref() };
+                databases::read_xxl_job(url, executor, setup).await
             }
         }
     }
@@ -83,8 +112,9 @@ impl Source {
         match self {
             Self::Crontab { .. } => "in the crontab",
             Self::Elasticjob { .. } => {
-                "under elasticjob.jobs, where ElasticJob 3's starter has them"
+                "under elasticjob.jobs, where ElasticJob 3's starter has them, or in its XML elements"
             }
+            Self::Quartz { .. } => "in Quartz's tables",
             Self::XxlJob { .. } => "in xxl_job_info",
         }
     }

@@ -107,17 +107,21 @@ impl<'a> Command<'a> {
         self.variables.contains_key(variable)
     }
 
-    /// Returns the script's or program's name plus a digest of the command, which may hold a
-    /// password.
-    pub fn name(&self) -> String {
+    /// The script's or program's name. The rest of the command may hold a password.
+    pub fn program_name(&self) -> String {
         let outline = self.outline();
         let file = program(&outline).and_then(|path| path.rsplit('/').next()).unwrap_or_default();
         let stem = file.split('.').find(|part| !part.is_empty()).unwrap_or_default();
         let fit = stem.chars().filter(|c| c.is_alphanumeric() || "-_".contains(*c));
         let name = fit.take(MAX_NAME_CHARS).collect::<String>().to_lowercase();
+        if name.is_empty() { "job".into() } else { name }
+    }
+
+    /// The program's name plus a digest of the command.
+    pub fn name(&self) -> String {
         let input = self.input.as_deref().unwrap_or_default();
         let digest = digest(&[self.user.unwrap_or_default(), &self.line, input]);
-        format!("{}-{digest:.8}", if name.is_empty() { "job" } else { &name })
+        format!("{}-{digest:.8}", self.program_name())
     }
 
     /// The variables as text. Two lines with the same command need separate handlers if this

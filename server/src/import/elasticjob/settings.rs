@@ -8,47 +8,72 @@ use crate::import::Note;
 use crate::import::spring::{Path, Properties, Property, path};
 
 const ALERTS: &str = "failures go to the history, and to the server's [alerts] channels";
+const LISTENERS: &str = "listeners are code, in a Rust worker";
+const STREAMING: &str = "a Rust handler can use dataflow::streaming";
+pub const REGISTRY: &str = "the app's database takes the registry's place";
+pub const TRACING: &str = "the history is always on, in the app's database";
+pub const DUMP: &str = "`taskbell task show` takes its place";
 const THREADS: &str = "a worker's slots and a handler's concurrency take its place";
 
 /// For each setting, why it and the settings below it have no equivalent.
-const REASONS: [(&str, &str); 18] = [
-    ("reg-center", "the app's database takes the registry's place"),
-    ("tracing", "the history is always on, in the app's database"),
-    ("dump", "`taskbell task show` takes its place"),
+const REASONS: [(&str, &str); 26] = [
+    ("reg-center", REGISTRY),
+    ("tracing", TRACING),
+    ("tracing-ref", TRACING),
+    ("event-trace-rdb-data-source", TRACING),
+    ("dump", DUMP),
+    ("monitor-port", DUMP),
     ("monitor-execution", "is always on: rounds of a task never overlap"),
     ("max-time-diff-seconds", "is not needed: times go by the database's clock"),
     ("reconcile-interval-minutes", "is not needed: each round is assigned afresh"),
     ("static-sharding", "a strategy of your own can tie shards to hosts"),
     ("job-bootstrap-bean-name", "`taskbell task run` starts a job that has no cron"),
-    ("job-listener-types", "listeners are code, in a Rust worker"),
+    ("job-listener-types", LISTENERS),
+    ("listener", LISTENERS),
+    ("distributed-listener", LISTENERS),
+    ("executor-service-handler", THREADS),
     ("job-executor-service-handler-type", THREADS),
     ("job-executor-thread-pool-size-provider-type", THREADS),
     ("job-error-handler-type", ALERTS),
+    ("job-exception-handler", ALERTS),
     ("props.email", ALERTS),
     ("props.dingtalk", ALERTS),
     ("props.wechat", ALERTS),
-    ("props.streaming.process", "a Rust handler can use dataflow::streaming"),
+    ("props.streaming.process", STREAMING),
+    ("streaming-process", STREAMING),
     ("props.http.content.type", "the body is always JSON"),
     ("props.http.connect.timeout.milliseconds", "is always 10 s"),
 ];
 
 pub struct Settings<'a> {
     properties: &'a Properties,
-    place: &'a str,
+    place: String,
+    pub is_xml: bool,
     /// The unread settings, keyed by their path relative to the job.
     left: BTreeMap<&'a [String], &'a Property>,
     notes: Vec<Note>,
 }
 
 impl<'a> Settings<'a> {
-    pub fn below(properties: &'a Properties, start: &Path, place: &'a str) -> Self {
+    pub fn below(properties: &'a Properties, start: &Path, place: &str) -> Self {
         let within = properties.below(start).filter(|(path, _)| path.len() > start.len());
         let left = within.map(|(path, property)| (&path[start.len()..], property)).collect();
-        Self { properties, place, left, notes: Vec::new() }
+        Self { properties, place: place.into(), is_xml: false, left, notes: Vec::new() }
+    }
+
+    /// An element's `own` settings, whose placeholders `properties` fills in.
+    pub fn of_xml(own: &'a Properties, properties: &'a Properties, place: &str) -> Self {
+        Self { properties, is_xml: true, ..Self::below(own, &Path::new(), place) }
+    }
+
+    /// Changes the place of all notes, for a job whose name was a placeholder.
+    pub fn move_to(&mut self, place: &str) {
+        self.place = place.into();
+        self.notes.iter_mut().for_each(|note| note.place = place.into());
     }
 
     pub fn note(&mut self, setting: &str, reason: &str) {
-        self.notes.push(Note::new(self.place, setting, reason));
+        self.notes.push(Note::new(&self.place, setting, reason));
     }
 
     /// Removes and returns a setting. A blank value counts as absent.
@@ -69,6 +94,8 @@ impl<'a> Settings<'a> {
                 key,
                 "is for Maven to fill in; import the file in target/classes",
             ));
+        } else if self.is_xml && text.contains("#{") {
+            return Err(Invalid::new(key, "is a Spring expression; import a copy with its value"));
         }
         Ok(Some(text.to_owned()).filter(|text| !text.is_empty()))
     }

@@ -17,7 +17,7 @@ fn plan(text: &str, chosen: &[&str]) -> Plan {
     documents.push(Document::of_overrides(document(set).entries));
     let chosen: Vec<_> = chosen.iter().map(|name| name.to_string()).collect();
     let profiles = active_profiles(&documents, &chosen).unwrap();
-    read(&Properties::of(&documents, &profiles).unwrap(), &setup())
+    read(&Properties::of(&documents, &profiles).unwrap(), &[], &setup())
 }
 
 #[test]

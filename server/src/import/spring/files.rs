@@ -1,51 +1,99 @@
-//! Finds and reads a Spring Boot application's configuration files.
+//! Finds and reads a Spring application's configuration files.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use java_properties::{LineContent, PropertiesIter};
+use java_properties::LineContent;
 
+use super::beans::{Bean, Loaded, Loader, Placeholders};
 use super::yaml::{self, Entries};
-use super::{Document, Properties, active_profiles};
+use super::{Document, Properties, active_profiles, resources};
 use crate::import::error::{ImportError, invalid};
-use crate::import::input::file_or_stdin;
+use crate::import::{input, properties_file};
 
 /// If two files differ only in extension, Spring prefers the one that is later in this list.
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "properties"];
 
-pub fn properties(
-    files: &[PathBuf],
-    profiles: &[String],
-    set: &[String],
-    note: impl Fn(&str),
-) -> Result<Properties> {
-    let pair = |text: &String| text.split_once('=').map(|(key, it)| (key.into(), it.into()));
-    let entries = set.iter().map(pair).collect::<Option<_>>();
-    let entries = entries.ok_or("expected KEY=VALUE").map_err(invalid("--set"))?;
-    let typed = Document::of_overrides(entries);
+/// What the user says about the application, beyond its files.
+pub struct Choices<'a> {
+    pub profiles: &'a [String],
+    /// Each is `KEY=VALUE`.
+    pub overrides: &'a [String],
+    pub classpath: &'a [PathBuf],
+}
 
-    let mut all = Vec::new();
+/// Returns the application's properties, and the beans of its XML files.
+pub fn read(
+    files: &[PathBuf],
+    choices: &Choices,
+    note: impl Fn(&str),
+) -> Result<(Properties, Vec<Bean>)> {
+    let pair = |text: &String| text.split_once('=').map(|(key, it)| (key.into(), it.into()));
+    let entries = choices.overrides.iter().map(pair).collect::<Option<_>>();
+    let entries = entries.ok_or("expected KEY=VALUE").map_err(invalid("--set"))?;
+    let typed = vec![Document::of_overrides(entries)];
+
+    let (mut all, mut plain_files, mut xml_files) = (Vec::new(), Vec::new(), Vec::new());
     for file in files {
-        all.extend(documents(file)?);
+        let bytes = input::bytes_or_stdin(file)?;
+        if is_xml(file, &bytes) {
+            xml_files.push((file, bytes));
+        } else {
+            all.extend(documents(file, &input::text(&bytes, file)?)?);
+            plain_files.push(file.clone());
+        }
     }
-    let chosen: Vec<_> = profiles.iter().map(|name| name.trim().to_owned()).collect();
-    let profiles = active_profiles(&[all.clone(), vec![typed.clone()]].concat(), &chosen);
+    let files = plain_files;
+    let chosen: Vec<_> = choices.profiles.iter().map(|name| name.trim().to_owned()).collect();
+    let profiles = active_profiles(&[&all[..], &typed].concat(), &chosen);
     let profiles = profiles.map_err(ImportError::Invalid)?;
 
-    reject_other_profiles(files, &profiles)?;
+    reject_other_profiles(&files, &profiles)?;
 
     let mut read: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
-    let beside = profiles
-        .iter()
-        .flat_map(|profile| files.iter().flat_map(move |file| variants(file, profile)));
+    let beside =
+        profiles.iter().flat_map(|profile| files.iter().flat_map(|file| variants(file, profile)));
     for file in beside.filter(|file| file.is_file() && !files.contains(file)) {
-        all.extend(documents(&file)?);
+        all.extend(documents(&file, &input::file(&file)?)?);
         read.push(file.display().to_string());
     }
+    let merged = |layers: &[&[Document]]| {
+        Properties::of(&layers.concat(), &profiles).map_err(ImportError::Invalid)
+    };
+
+    let classpath = match (choices.classpath, xml_files.first()) {
+        ([], Some((file, _))) => resources::likely_classpath(file),
+        (named, _) => named.to_vec(),
+    };
+    if let Some(missing) = choices.classpath.iter().find(|folder| !folder.is_dir()) {
+        bail!(invalid("--classpath")(format!("{} is not a folder", missing.display())));
+    }
+    let environment = &merged(&[&all, &typed])?;
+    let mut loader =
+        Loader { environment, profiles: &profiles, classpath, loaded: Loaded::default() };
+    xml_files.iter().try_for_each(|(file, bytes)| loader.load(file, bytes))?;
+    let (mut below, mut above) = (Vec::new(), Vec::new());
+    for Placeholders { documents, overrides } in loader.placeholders()?.into_iter().rev() {
+        if overrides { &mut above } else { &mut below }.extend(documents);
+    }
+    let Loaded { beans, notes, files: more, bytes, .. } = loader.loaded;
+    let mut properties = merged(&[&below, &all, &above, &typed])?;
+    properties.notes.extend(notes);
+    properties.bytes += bytes;
     // Report the profiles, because production often selects them outside the files.
-    note(&format!("read {}; profiles: {}", read.join(", "), profiles.join(", ")));
-    all.push(typed);
-    Ok(Properties::of(&all, &profiles).map_err(ImportError::Invalid)?)
+    note(&format!("read {}; profiles: {}", [read, more].concat().join(", "), profiles.join(", ")));
+    Ok((properties, beans))
+}
+
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+/// A piped file has no extension.
+fn is_xml(path: &Path, bytes: &[u8]) -> bool {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    has_extension(path, "xml")
+        || ["<?xml", "<beans", "<!"].iter().any(|start| text.trim_start().starts_with(start))
 }
 
 /// Catches a glob such as `application*.yml`, which would apply every profile's file and then
@@ -76,26 +124,21 @@ fn variants(file: &Path, profile: &str) -> [PathBuf; 3] {
     EXTENSIONS.map(|extension| file.with_file_name(format!("{stem}-{profile}.{extension}")))
 }
 
-fn documents(path: &Path) -> Result<Vec<Document>> {
+fn documents(path: &Path, text: &str) -> Result<Vec<Document>> {
     let file = path.display().to_string();
-    let text = file_or_stdin(path)?;
-    let read = match path
-        .extension()
-        .is_some_and(|extension| extension.eq_ignore_ascii_case("properties"))
-    {
-        true => java_properties(&text),
-        false => yaml::documents(&text),
+    let read = match has_extension(path, "properties") {
+        true => properties_documents(text),
+        false => yaml::documents(text),
     };
     let document = |entries| Document { file: file.clone(), entries };
     Ok(read.map_err(invalid(&file))?.into_iter().map(document).collect())
 }
 
-fn java_properties(text: &str) -> Result<Vec<Entries>, String> {
+fn properties_documents(text: &str) -> Result<Vec<Entries>, String> {
     let mut documents = Vec::new();
     let mut entries = Entries::new();
     let lines: Vec<_> = text.lines().flat_map(|line| line.split('\r')).collect();
-    for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
-        let line = line.map_err(|error| error.to_string())?;
+    for line in properties_file::lines(text)? {
         let index = line.line_number() - 1;
         match line.consume_content() {
             LineContent::KVPair(key, value) => entries.push((key, value)),
@@ -135,7 +178,7 @@ mod tests {
         ] {
             for line_end in ["\n", "\r\n", "\r"] {
                 let text = format!("a=1\\\n  2\n{between}\nb=2").replace('\n', line_end);
-                assert_eq!(java_properties(&text).unwrap().len(), documents, "{text:?}");
+                assert_eq!(properties_documents(&text).unwrap().len(), documents, "{text:?}");
             }
         }
     }

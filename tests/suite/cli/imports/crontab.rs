@@ -18,10 +18,11 @@ const LINES: [&str; 4] = [
     "@reboot warm-cache",
 ];
 
-/// Returns the change to each task, with the first word of its id.
+/// Returns the change to each task, with its id.
 fn changes(stdout: &str) -> Vec<String> {
     let rows = cells(stdout).into_iter().skip(1).take_while(|line| !line.is_empty());
-    let mut changes: Vec<_> = rows.map(|row| row.split('-').next().unwrap().to_owned()).collect();
+    let mut changes: Vec<_> =
+        rows.map(|row| Vec::from_iter(row.split(' ').take(2)).join(" ")).collect();
     changes.sort();
     changes
 }

@@ -1,5 +1,7 @@
 //! `taskbell import elasticjob`, which reads Spring configuration files.
 
+mod xml;
+
 use serde_json::Value;
 
 use super::pairs;

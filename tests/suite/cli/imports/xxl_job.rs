@@ -62,12 +62,12 @@ async fn bean_jobs_of_each_layout_become_tasks_for_their_executors() {
     assert_eq!(
         rig.imported("type, status, cronString, nextTriggerTime, dataMap, options").await,
         [
-            r#"xxl-job-1|billing|0|0 0 3 * * ?|2089-12-31 19:00:00.000|{"handler":"run","param":" \"a\" "}|{"description":"对账 (ops)","max_attempts":3,"misfire":"once","shards":"broadcast","timeout":"1m 30s"}"#,
-            r#"xxl-job-2|mail|0|@every 60s|2089-12-31 16:00:07.000|{"handler":"run"}|{"failover":false,"max_attempts":1,"misfire":"skip"}"#,
-            r#"xxl-job-2-after-1|mail|0|NULL|2089-12-31 16:00:00.000|{"handler":"run"}|{"after":["xxl-job-1"],"failover":false,"max_attempts":1}"#,
-            r#"xxl-job-3|billing|0|NULL|2089-12-31 16:00:00.000|{"handler":"run"}|{"after":["xxl-job-1"],"failover":false,"max_attempts":1}"#,
-            r#"xxl-job-4|billing|2|0 0 4 * * ?|2089-12-31 20:00:00.000|{"handler":"run"}|{"failover":false,"max_attempts":1,"misfire":"skip"}"#,
-            r#"xxl-job-5|billing|2|NULL|9000-01-01 00:00:00.000|{"handler":"run"}|{"failover":false,"max_attempts":1}"#,
+            r#"run-1|billing|0|0 0 3 * * ?|2089-12-31 19:00:00.000|{"handler":"run","param":" \"a\" "}|{"description":"对账 (ops)","max_attempts":3,"misfire":"once","shards":"broadcast","timeout":"1m 30s"}"#,
+            r#"run-2|mail|0|@every 60s|2089-12-31 16:00:07.000|{"handler":"run"}|{"failover":false,"max_attempts":1,"misfire":"skip"}"#,
+            r#"run-2-after-1|mail|0|NULL|2089-12-31 16:00:00.000|{"handler":"run"}|{"after":["run-1"],"failover":false,"max_attempts":1}"#,
+            r#"run-3|billing|0|NULL|2089-12-31 16:00:00.000|{"handler":"run"}|{"after":["run-1"],"failover":false,"max_attempts":1}"#,
+            r#"run-4|billing|2|0 0 4 * * ?|2089-12-31 20:00:00.000|{"handler":"run"}|{"failover":false,"max_attempts":1,"misfire":"skip"}"#,
+            r#"run-5|billing|2|NULL|9000-01-01 00:00:00.000|{"handler":"run"}|{"failover":false,"max_attempts":1}"#,
         ]
     );
 

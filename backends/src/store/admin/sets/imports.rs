@@ -26,6 +26,9 @@ pub struct Import {
     pub paused: BTreeSet<String>,
     /// Replaces the tasks that exist, and creates deleted ones again.
     pub overwrite: bool,
+    /// If the request is one batch of a larger import, the only tasks that count as no longer in
+    /// the set.
+    pub orphans: Option<Vec<String>>,
 }
 
 /// The name of the `TaskMemo` row that marks a job as imported. It outlives the task's row, and so

@@ -41,11 +41,15 @@ pub struct ImportBody {
     pub paused: Vec<String>,
     /// Replace existing tasks, and create deleted ones again.
     pub overwrite: bool,
+    /// Makes the request one batch of a larger import. The set's other tasks are left alone, and
+    /// only these count as orphaned, for `prune` to delete. At most 1,000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub orphans: Option<Vec<String>>,
 }
 
 impl From<ImportBody> for Import {
-    fn from(ImportBody { paused, overwrite }: ImportBody) -> Self {
-        Self { paused: paused.into_iter().collect(), overwrite }
+    fn from(ImportBody { paused, overwrite, orphans }: ImportBody) -> Self {
+        Self { paused: paused.into_iter().collect(), overwrite, orphans }
     }
 }
 

@@ -1,1 +1,0 @@
-//! Imports of tables that Quartz has filled.
