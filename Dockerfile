@@ -1,5 +1,6 @@
 # The default target is the `taskbell` command; `--target example` is the worker in examples/.
 
+# The slim image has the C compiler that SQLite, ring and aws-lc-sys need.
 FROM rust:1-slim-bookworm AS build
 WORKDIR /src
 COPY . .
@@ -7,7 +8,8 @@ COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/src/target,sharing=locked \
     cargo build --release --locked -p taskbell-server -p taskbell-examples --bin taskbell --bin canary \
-    && cp target/release/taskbell target/release/canary /usr/local/bin/
+    && cp target/release/taskbell target/release/canary /usr/local/bin/ \
+    && scripts/list-licenses >THIRD-PARTY-LICENSES
 
 FROM debian:bookworm-slim AS runtime
 # Certificates are for TLS to the services and to HTTP handlers; curl is for health checks.
@@ -24,6 +26,7 @@ ENTRYPOINT ["canary"]
 
 FROM runtime AS taskbell
 COPY --from=build /usr/local/bin/taskbell /usr/local/bin/
+COPY --from=build /src/LICENSE-APACHE /src/LICENSE-MIT /src/THIRD-PARTY-LICENSES /usr/share/doc/taskbell/
 EXPOSE 8420
 ENTRYPOINT ["taskbell"]
 CMD ["--help"]

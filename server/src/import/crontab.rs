@@ -264,15 +264,17 @@ fn add_all(entries: &[Entry], setup: &ImportOptions, plan: &mut Plan) {
             jitter: jitter.map(DurationText),
             ..Options::default()
         };
-        let readable = format!("{}{}", setup.prefix, command.program_name());
-        plan.readable_ids.insert(id.clone(), ReadableId::Shared(readable));
         let draft = Draft {
             zone: zone.map(str::to_owned),
             options,
             handler: Some(command.handler()),
             is_disabled: is_beyond_crontab(cron),
-            ..Draft::new(id, task_type, Timing::Cron(cron.clone()))
+            ..Draft::new(id.clone(), task_type, Timing::Cron(cron.clone()))
         };
         plan.add(place, draft, setup);
+        if plan.jobs.last().is_some_and(|job| job.id == id) {
+            let readable = format!("{}{}", setup.prefix, command.program_name());
+            plan.readable_ids.insert(id, ReadableId::Shared(readable));
+        }
     }
 }

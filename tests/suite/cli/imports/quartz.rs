@@ -130,13 +130,14 @@ async fn tasks_fire_when_quartz_would_and_run_with_their_data() {
     assert_eq!(rig.imported_state().await, before);
 
     let handler =
-        "[handlers.Report]\ncommand = ['sh', '-c', 'printf %s \"$0\" > $TASKBELL_TASK_ID']";
+        "[handlers.Report]\ncommand = ['sh', '-c', 'printf %s \"$0\" > payload']";
     let (_server, _worker) = (rig.server().await, worker(&rig, handler, &[]).await);
     shell.ok("task resume mail:eu.overdue").await;
-    shell.ok("task run report").await;
     let history = "SELECT taskId, outcome FROM TaskHistory ORDER BY taskId";
+    rig.until(history, &["mail:eu.overdue|succeeded"]).await;
+    shell.ok("task run report").await;
     rig.until(history, &["mail:eu.overdue|succeeded", "report|succeeded"]).await;
-    let payload = std::fs::read(rig.folder.join("report")).unwrap();
+    let payload = std::fs::read(rig.folder.join("payload")).unwrap();
     let payload: Value = serde_json::from_slice(&payload).unwrap();
     assert_eq!(payload["data"], json!({"region": "north", "to": " 财务😀 é=\\u0041:#\n\t "}));
 }

@@ -67,8 +67,10 @@ public final class Main {
     Triggers.addStates(shop);
     for (TriggerKey key : shop.getTriggerKeys(GroupMatcher.anyGroup())) {
       StringBuilder line = new StringBuilder(key.getName());
-      OperableTrigger trigger = (OperableTrigger) shop.getTrigger(key);
-      if (trigger.getNextFireTime() != null) {
+      // This version of Quartz fails to read a BLOB trigger back from MySQL.
+      boolean isBlob = key.getName().equals("custom");
+      OperableTrigger trigger = isBlob ? null : (OperableTrigger) shop.getTrigger(key);
+      if (trigger != null && trigger.getNextFireTime() != null) {
         for (Date time : TriggerUtils.computeFireTimes(trigger, null, FIRE_TIMES)) {
           line.append(' ').append(time.toInstant());
         }
