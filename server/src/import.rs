@@ -250,7 +250,9 @@ impl Draft {
                 };
                 (Some(cron), Some(first))
             }
-            Timing::Once(at) => (None, setup.start.max(Some(*at))),
+            // A start in the past is left out, since a new time would make `--overwrite` run the
+            // task again.
+            Timing::Once(at) => (None, setup.start.filter(|it| *it > setup.now).max(Some(*at))),
             Timing::After(parent) => {
                 options.after = Some(vec![parent.clone()]);
                 (None, setup.start)

@@ -126,11 +126,10 @@ async fn tasks_fire_when_quartz_would_and_run_with_their_data() {
         ]
     );
     let before = rig.imported_state().await;
-    assert!(shell.ok(&import).await.contains("\n0 created, "));
+    assert!(shell.ok(&import).await.ends_with("\n0 created, 29 unchanged\n"));
     assert_eq!(rig.imported_state().await, before);
 
-    let handler =
-        "[handlers.Report]\ncommand = ['sh', '-c', 'printf %s \"$0\" > payload']";
+    let handler = "[handlers.Report]\ncommand = ['sh', '-c', 'printf %s \"$0\" > payload']";
     let (_server, _worker) = (rig.server().await, worker(&rig, handler, &[]).await);
     shell.ok("task resume mail:eu.overdue").await;
     let history = "SELECT taskId, outcome FROM TaskHistory ORDER BY taskId";
