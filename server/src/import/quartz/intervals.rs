@@ -116,7 +116,7 @@ fn seconds_of_day(window: &str) -> Option<(u64, u64)> {
     let second = |time: &[u8]| time.iter().fold(0, |sum, part| sum * 60 + u64::from(*part));
     let mut times = parts.chunks_exact(3).map(second);
     let (first, last) = (times.next().unwrap_or(0), times.next().unwrap_or(DAY_SECONDS - 1));
-    (parts.len() % 3 == 0 && last < DAY_SECONDS).then_some((first, last))
+    (parts.len().is_multiple_of(3) && last < DAY_SECONDS).then_some((first, last))
 }
 
 /// The day, month and weekday fields for a list such as `2,3`, where 1 is Sunday.
@@ -124,7 +124,11 @@ fn day_fields(weekdays: &str) -> Option<String> {
     let days = BTreeSet::from_iter(numbers(weekdays)?);
     let name = |day: &u8| WEEKDAYS.get(usize::from(*day).checked_sub(1)?).copied();
     let names = days.iter().map(name).collect::<Option<Vec<_>>>()?;
-    Some(if names.len() % 7 == 0 { "* * ?".into() } else { format!("? * {}", names.join(",")) })
+    Some(if names.len().is_multiple_of(7) {
+        "* * ?".into()
+    } else {
+        format!("? * {}", names.join(","))
+    })
 }
 
 /// Writes the values of a field that has `size` of them.

@@ -185,7 +185,7 @@ fn values(lineage: &[&Element], names: &[&str]) -> Vec<String> {
             Some(listed.chain(property.attribute("value")).map(str::to_owned).collect())
         }
     };
-    let found = lineage.iter().find_map(|it| names.iter().find_map(|name| of_one(it, *name)));
+    let found = lineage.iter().find_map(|it| names.iter().find_map(|&name| of_one(it, name)));
     let items = found.iter().flatten().flat_map(|value| value.split(',')).map(str::trim);
     items.filter(|item| !item.is_empty()).map(str::to_owned).collect()
 }

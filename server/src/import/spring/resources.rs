@@ -68,11 +68,11 @@ fn fits(pattern: &str, name: &str) -> bool {
     // For each length, whether the pattern so far fits that much of the name.
     let mut fitting: Vec<_> = (0..=name.len()).map(|length| length == 0).collect();
     for wanted in pattern.chars() {
-        let step = |length: usize| match wanted {
+        let fits_up_to = |length: usize| match wanted {
             '*' => fitting[..=length].contains(&true),
             _ => length > 0 && fitting[length - 1] && [name[length - 1], '?'].contains(&wanted),
         };
-        fitting = (0..=name.len()).map(step).collect();
+        fitting = (0..=name.len()).map(fits_up_to).collect();
     }
     fitting[name.len()]
 }

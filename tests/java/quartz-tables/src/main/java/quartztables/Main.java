@@ -6,6 +6,7 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.sql.Connection;
 import java.sql.DriverManager;
+import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.sql.Statement;
 import java.util.Date;
@@ -65,6 +66,10 @@ public final class Main {
     Scheduler shop = scheduler("shop", prefix, true);
     Triggers.addSchedules(shop);
     Triggers.addStates(shop);
+    // Only the job that never ends may be left running.
+    while (count(connections, prefix + "FIRED_TRIGGERS") > 1) {
+      Thread.sleep(20);
+    }
     for (TriggerKey key : shop.getTriggerKeys(GroupMatcher.anyGroup())) {
       StringBuilder line = new StringBuilder(key.getName());
       // This version of Quartz fails to read a BLOB trigger back from MySQL.
@@ -76,6 +81,15 @@ public final class Main {
         }
       }
       System.out.println(line);
+    }
+  }
+
+  private static int count(Connections connections, String table) throws SQLException {
+    try (Connection connection = connections.getConnection();
+        Statement statement = connection.createStatement();
+        ResultSet rows = statement.executeQuery("SELECT COUNT(*) FROM " + table)) {
+      rows.next();
+      return rows.getInt(1);
     }
   }
 
