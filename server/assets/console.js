@@ -6,6 +6,8 @@ const all = (selector, within = document) => [...within.querySelectorAll(selecto
 // The header tells the server that the request comes from this script.
 const request = (url, options) =>
   fetch(url, { ...options, headers: { "taskbell-script": "1" }, signal: AbortSignal.timeout(60000) });
+// The path under which the console is served. It is empty at the root of a host.
+const { prefix } = document.documentElement.dataset;
 const texts = document.getElementById("stale").dataset;
 const offlineMessage = () => texts.offline;
 const sleep = (millis) => new Promise((resolve) => setTimeout(resolve, millis));
@@ -17,10 +19,10 @@ let hasSessionEnded = false;
 function saveTimeZone() {
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   const cookie = `taskbell_zone=${encodeURIComponent(zone)}`;
-  const isSaved = () => document.cookie.split("; ").includes(cookie);
+  const isSaved = () => document.cookie.split("; ").find((it) => it.startsWith("taskbell_zone=")) === cookie;
   if (isSaved()) return;
-  document.cookie = `${cookie}; path=/; max-age=31536000; samesite=lax`;
-  const showsTimes = location.pathname !== "/login";
+  document.cookie = `${cookie}; path=${prefix || "/"}; max-age=31536000; samesite=lax`;
+  const showsTimes = !location.pathname.startsWith(`${prefix}/login`);
   if (isSaved() && showsTimes && zone !== document.documentElement.dataset.zone) location.reload();
 }
 
@@ -58,7 +60,7 @@ async function submitForm(event) {
 
 // A new session has a new form token, which every page has.
 async function renewFormTokens() {
-  const page = parsePage(await (await fetch("/", { redirect: "manual" })).text());
+  const page = parsePage(await (await fetch(`${prefix}/`, { redirect: "manual" })).text());
   const token = page.querySelector("[name=form_token]")?.value;
   if (!token) return;
   all("[name=form_token]").forEach((input) => (input.value = token));
@@ -67,7 +69,7 @@ async function renewFormTokens() {
 
 function signInLink() {
   hasSessionEnded = true;
-  return element("a", { href: "/login", target: "_blank", textContent: texts.signIn });
+  return element("a", { href: `${prefix}/login`, target: "_blank", textContent: texts.signIn });
 }
 
 function clearProblem() {

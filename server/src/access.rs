@@ -1,6 +1,7 @@
 //! Who may do what: roles, the role that each operation needs, and credentials.
 
 pub mod credentials;
+pub mod sso;
 
 use std::collections::BTreeMap;
 
@@ -46,7 +47,7 @@ impl Role {
     }
 }
 
-/// One account's roles.
+/// The roles of an account or a group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Roles {
     /// The role in every app that `by_app` does not list.
@@ -62,9 +63,22 @@ impl Roles {
     pub fn in_app(&self, app: &str) -> Option<Role> {
         self.by_app.get(app).copied().or(self.elsewhere)
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.elsewhere.is_none() && self.by_app.is_empty()
+    }
+
+    /// The higher of the two roles in each app.
+    pub fn highest(&self, other: &Self) -> Self {
+        let in_app = |app: &String| Some((app.clone(), self.in_app(app).max(other.in_app(app))?));
+        Self {
+            elsewhere: self.elsewhere.max(other.elsewhere),
+            by_app: self.by_app.keys().chain(other.by_app.keys()).filter_map(in_app).collect(),
+        }
+    }
 }
 
-/// An authenticated user or API token.
+/// An authenticated user, API token, or person from single sign-on.
 #[derive(Clone, Debug)]
 pub struct Caller {
     /// The name that the audit trail records.

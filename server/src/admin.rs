@@ -40,6 +40,7 @@ pub use self::upcoming::{ChainQuery, Timeline, TimelineQuery};
 use crate::access::{Caller, Role};
 use crate::config::{AppConfig, Config, LiveConfig};
 use crate::monitoring::outages::Outages;
+use crate::paths::Prefix;
 
 /// The entry point for all apps. It is cheap to clone.
 #[derive(Clone)]
@@ -113,6 +114,10 @@ impl AppHandle {
             return Err(ApiError::Forbidden { app: self.name.clone(), needed });
         }
         Ok(())
+    }
+
+    pub fn prefix(&self) -> Prefix {
+        self.admin.config().prefix()
     }
 
     async fn store(&self) -> Result<Store> {

@@ -44,6 +44,7 @@ pub use self::section::VARIABLE_PREFIX;
 pub use self::tls::TlsFiles;
 pub use self::values::address;
 pub use self::xxl_job::{Address, XxlJobConfig};
+use crate::paths::Prefix;
 pub use taskbell_core::size::Size;
 
 const DEFAULT_PORT: u16 = 8420;
@@ -105,6 +106,7 @@ impl Config {
         let retention = Retention::default().overridden_by(&mut top)?;
         let redact = redact::read(&mut top)?;
         let memory_capacity = top.parse("memory_capacity", Size::parse)?;
+        let public_url = top.parse("public_url", alerts::public_url)?;
         let mut config = Self {
             listen: top
                 .parse("listen", values::address)?
@@ -129,12 +131,12 @@ impl Config {
             overdue_after: top
                 .parse("overdue_after", values::at_least(Duration::from_secs(1)))?
                 .unwrap_or(Duration::from_secs(300)),
-            public_url: top.parse("public_url", alerts::public_url)?,
+            public_url: public_url.clone(),
             alerts: BTreeMap::new(),
             apps: (top.sections("apps")?.into_iter())
                 .map(|(name, app)| AppConfig::read(name, app, canary_fallback, retention, &redact))
                 .collect::<Result<_>>()?,
-            access: Access::read(&mut top)?,
+            access: Access::read(&mut top, public_url.as_deref())?,
             handlers: (top.sections("handlers")?.into_iter())
                 .map(|(name, handler)| HandlerConfig::read(&name, handler, memory_capacity))
                 .collect::<Result<_>>()?,
@@ -145,6 +147,10 @@ impl Config {
             .collect::<Result<_>>()?;
         top.finish()?;
         Ok(config)
+    }
+
+    pub fn prefix(&self) -> Prefix {
+        Prefix::of(self.public_url.as_deref())
     }
 
     /// The SDK's settings for an app.

@@ -29,10 +29,13 @@ pub fn builder_for(url: &Url) -> ClientBuilder {
         // plain HTTP.
         client = client.tls_certs_only([]);
     }
-    let is_local = match url.host() {
+    if is_loopback(url) { client.no_proxy() } else { client }
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
         name => name == Some(Host::Domain("localhost")),
-    };
-    if is_local { client.no_proxy() } else { client }
+    }
 }

@@ -1,9 +1,40 @@
 //! Builds the URL paths that the API and the console share.
 
+use std::fmt::{self, Display};
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+/// The path of `public_url`, which starts every address that the server hands out. It is empty, or
+/// like `/taskbell`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Prefix(String);
+
+impl Prefix {
+    /// `public_url` has no trailing `/`.
+    pub fn of(public_url: Option<&str>) -> Self {
+        let after_scheme = public_url.and_then(|url| url.split_once("://"));
+        let path = after_scheme.and_then(|(_, rest)| Some(&rest[rest.find('/')?..]));
+        Self(path.unwrap_or_default().to_owned())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Returns what follows the prefix in a path and query, if they are under it.
+    pub fn strip<'a>(&self, address: &'a str) -> Option<&'a str> {
+        address.strip_prefix(&self.0).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
+    }
+}
+
+impl Display for Prefix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
 
 /// Percent-encodes text for use as one path segment or one query value.
 pub fn percent_encode(text: &str) -> String {
@@ -35,7 +66,7 @@ pub fn with_query(path: &str, query: impl Serialize) -> String {
     }
 }
 
-/// The path of a task's page in the console. After the API's prefix, it is the task's endpoint.
-pub fn task_url(app: &str, id: &str, rest: &str) -> String {
-    format!("/apps/{app}/{}", task_path(id, rest))
+/// The address of a task, under the root of the console or of the API.
+pub fn task_url_under(root: impl Display, app: &str, id: &str, rest: &str) -> String {
+    format!("{root}/apps/{app}/{}", task_path(id, rest))
 }

@@ -4,6 +4,7 @@ pub(crate) mod api;
 pub(crate) mod auth;
 mod console;
 pub(crate) mod http;
+mod prefix;
 mod session_check;
 
 use axum::Router;
@@ -40,8 +41,8 @@ fn router(apps: watch::Receiver<Apps>, admin: Admin, worker_routes: Router) -> R
     let scrape = async |apps: State<watch::Receiver<Apps>>| metrics::scrape(&apps.borrow());
     let account_routes = api::router(admin.clone())
         .merge(console::router(admin.clone()))
-        .layer(from_fn_with_state(admin, session_check::check_credentials));
-    Router::new()
+        .layer(from_fn_with_state(admin.clone(), session_check::check_credentials));
+    let routes = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", http::share_response(get(scrape)))
@@ -49,7 +50,8 @@ fn router(apps: watch::Receiver<Apps>, admin: Admin, worker_routes: Router) -> R
         .merge(worker_routes)
         .merge(account_routes)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(map_response(add_security_headers))
+        .layer(map_response(add_security_headers));
+    prefix::with_or_without(routes, admin)
 }
 
 /// The server is ready unless all of its apps are failing, so that one app's broken database does

@@ -8,8 +8,9 @@ use taskbell_core::secret::Secret;
 use super::terminal::eprint_line;
 use super::{ConfigFile, print};
 use crate::access::Roles;
+use crate::access::sso::Sso;
 use crate::config::{
-    Account, Action, AppConfig, Channel, CommandConfig, Config, HandlerConfig, TOKEN_PREFIX,
+    Access, Action, AppConfig, Channel, CommandConfig, Config, HandlerConfig, TOKEN_PREFIX,
     TlsFiles, has_placeholder, may_have_placeholder,
 };
 use crate::tls::Certificate;
@@ -24,7 +25,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let Config { apps, handlers, alerts, access, .. } = &config;
     let is_empty =
-        apps.is_empty() && handlers.is_empty() && alerts.is_empty() && access.accounts.is_empty();
+        apps.is_empty() && handlers.is_empty() && alerts.is_empty() && access.is_closed();
     if let Some(path) = args.config.path().filter(|_| is_empty) {
         bail!("{} configures no app; add [apps.NAME] with its database_url", path.display());
     }
@@ -64,9 +65,9 @@ fn warnings(config: &Config) -> Vec<String> {
         warnings.push("no app is configured, so no task can run".into());
     }
     // This is not an error, because the app may be about to be added or have just been removed.
-    for (name, account) in &config.access.accounts {
-        for app in account.roles.by_app.keys().filter(|app| !config.apps.contains_key(*app)) {
-            warnings.push(format!("{} has a role in {app}, but no app has that name", title(name)));
+    for (holder, roles) in role_holders(&config.access) {
+        for app in roles.by_app.keys().filter(|app| !config.apps.contains_key(*app)) {
+            warnings.push(format!("{holder} has a role in {app}, but no app has that name"));
         }
     }
     // This is not an error either: cron does not expand variables, and the program may expand its
@@ -119,19 +120,36 @@ fn secrets(config: &Config) -> Vec<(String, &str)> {
 }
 
 fn accounts(config: &Config) -> Vec<String> {
-    if config.access.accounts.is_empty() {
+    if config.access.is_closed() {
         return vec!["accounts: none, so the API and the console are closed".into()];
     }
-    let line = |(name, account): (&String, &Account)| {
-        let Roles { elsewhere, by_app } = &account.roles;
+    let line = |(holder, Roles { elsewhere, by_app }): (String, &Roles)| {
         let others = if by_app.is_empty() { "every app" } else { "other apps" };
         let places = by_app.iter().map(|(app, role)| (app.as_str(), *role));
         let places = places.chain(elsewhere.map(|role| (others, role)));
         let roles: Vec<_> =
             places.map(|(app, role)| format!("{} in {app}", role.as_str())).collect();
-        format!("{}: {}", title(name), roles.join(", "))
+        format!("{holder}: {}", roles.join(", "))
     };
-    config.access.users().chain(config.access.tokens()).map(line).collect()
+    config.access.sso.iter().map(sso).chain(role_holders(&config.access).map(line)).collect()
+}
+
+fn sso(sso: &Sso) -> String {
+    let Sso { issuer, client_id, redirect_url, groups_claim, .. } = sso;
+    format!(
+        "sso: {issuer}, client_id {client_id}, redirect URI {redirect_url}, scopes openid {}, \
+         groups_claim {groups_claim}, name_claim {}",
+        sso.scopes.join(" "),
+        sso.name_claims().join(" or "),
+    )
+}
+
+/// Every group, user and token, with its roles.
+fn role_holders(access: &Access) -> impl Iterator<Item = (String, &Roles)> {
+    let groups = access.sso.iter().flat_map(|sso| &sso.groups);
+    let accounts = access.users().chain(access.tokens());
+    (groups.map(|(name, roles)| (format!("group {name:?}"), roles)))
+        .chain(accounts.map(|(name, account)| (title(name), &account.roles)))
 }
 
 fn title(account: &str) -> String {

@@ -76,6 +76,7 @@ fn access_with(token: &str) -> Access {
     };
     Access {
         accounts: [(format!("{TOKEN_PREFIX}{APP}"), admin)].into(),
+        sso: None,
         cookie_secret: Some(credentials::random_secret().into()),
         behind_proxy: false,
         allow_token_links: true,

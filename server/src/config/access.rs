@@ -1,4 +1,6 @@
-//! Users, API tokens and their roles.
+//! Users, API tokens, single sign-on and their roles.
+
+mod sso;
 
 use std::collections::BTreeMap;
 
@@ -8,6 +10,7 @@ use taskbell_core::word::Word;
 
 use super::section::Section;
 use super::values::flag;
+use crate::access::sso::Sso;
 use crate::access::{Role, Roles, credentials};
 
 const MIN_COOKIE_SECRET: usize = 32;
@@ -20,6 +23,7 @@ pub const TOKEN_PREFIX: &str = "token:";
 pub struct Access {
     /// Keyed by the name that appears in the audit trail.
     pub accounts: BTreeMap<String, Account>,
+    pub sso: Option<Sso>,
     pub cookie_secret: Option<Secret>,
     /// Whether to take the client's address from the last `X-Forwarded-For` entry.
     pub behind_proxy: bool,
@@ -35,15 +39,16 @@ pub struct Account {
 }
 
 impl Access {
-    pub(super) fn read(top: &mut Section) -> Result<Self> {
+    pub(super) fn read(top: &mut Section, public_url: Option<&str>) -> Result<Self> {
         let mut accounts = BTreeMap::new();
         for (name, user) in top.sections("users")? {
             let account =
                 Account::read(&name, user, "password_hash", credentials::parse_password_hash)?;
             accounts.insert(name, account);
         }
+        let sso = top.section("sso")?.map(|it| sso::read(it, public_url)).transpose()?;
         let cookie_secret = top.secret("cookie_secret", cookie_secret)?;
-        if cookie_secret.is_none() && !accounts.is_empty() {
+        if cookie_secret.is_none() && (!accounts.is_empty() || sso.is_some()) {
             bail!(
                 "cookie_secret is missing, and users cannot sign in without it; \
                  `taskbell access cookie-secret` makes one"
@@ -57,7 +62,12 @@ impl Access {
             accounts.insert(format!("{TOKEN_PREFIX}{name}"), account);
         }
         let behind_proxy = top.parse("behind_proxy", flag)?.unwrap_or(false);
-        Ok(Self { accounts, cookie_secret, behind_proxy, allow_token_links: false })
+        Ok(Self { accounts, sso, cookie_secret, behind_proxy, allow_token_links: false })
+    }
+
+    /// Whether there is no way to sign in or to call the API.
+    pub fn is_closed(&self) -> bool {
+        self.accounts.is_empty() && self.sso.is_none()
     }
 
     pub fn users(&self) -> impl Iterator<Item = (&String, &Account)> {
@@ -78,16 +88,25 @@ impl Account {
     ) -> Result<Self> {
         check_account_name(name).map_err(|cause| section.error(cause))?;
         let hash = section.secret(hash_key, read_hash)?;
-        let elsewhere = section.parse("role", role)?;
-        let by_app: BTreeMap<_, _> = section.table("roles", role)?.into_iter().collect();
+        let roles = read_roles(&mut section)?;
         section.finish()?;
         let hash = hash.ok_or_else(|| section.error(format!("{hash_key} is missing")))?;
-        if elsewhere.is_none() && by_app.is_empty() {
-            let advice = r#"give it role = "viewer" for every app, or roles = { shop = "admin" }"#;
-            return Err(anyhow!("{}; {advice}", section.error("it has no role")));
-        }
-        Ok(Self { hash, roles: Roles { elsewhere, by_app } })
+        require_role(&section, &roles)?;
+        Ok(Self { hash, roles })
     }
+}
+
+fn read_roles(section: &mut Section) -> Result<Roles> {
+    let elsewhere = section.parse("role", role)?;
+    Ok(Roles { elsewhere, by_app: section.table("roles", role)?.into_iter().collect() })
+}
+
+fn require_role(section: &Section, roles: &Roles) -> Result<()> {
+    if roles.is_empty() {
+        let advice = r#"give it role = "viewer" for every app, or roles = { shop = "admin" }"#;
+        return Err(anyhow!("{}; {advice}", section.error("it has no role")));
+    }
+    Ok(())
 }
 
 pub fn check_account_name(name: &str) -> Result<(), String> {

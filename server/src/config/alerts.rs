@@ -152,5 +152,9 @@ pub(super) fn public_url(text: &str) -> Result<String, String> {
     if has_login || url.query().is_some() || url.fragment().is_some() {
         return Err("goes into messages, so it takes no login, `?` or `#`".into());
     }
+    // The path starts every link, where `//` would name another host, and is the cookies' path.
+    if url.path().trim_end_matches('/').contains("//") || url.path().contains(';') {
+        return Err("its path takes no `//` or `;`".into());
+    }
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }

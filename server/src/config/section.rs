@@ -151,9 +151,10 @@ impl Section {
         Ok(Some(Self { path: setting.name, table, known: Vec::new(), folder: self.folder.clone() }))
     }
 
-    /// The tables `[<key>.<name>]`, in order of name.
+    /// The tables `[<path>.<key>.<name>]`, in order of name.
     pub fn sections(&mut self, key: &'static str) -> Result<Vec<(String, Self)>> {
         let Some(group) = self.take(key) else { return Ok(Vec::new()) };
+        let key = &group.name.clone();
         let table_of = |setting: Setting| {
             let misplaced =
                 setting.error(format!("expected settings under a heading [{key}.NAME]"));

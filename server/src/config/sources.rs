@@ -50,7 +50,8 @@ fn from_file(path: &Path) -> Result<Table> {
 fn normalize_keys(table: Table, path: &str) -> Result<Table> {
     let mut normalized = Table::new();
     for (key, mut value) in table {
-        let key = Name::fold(&key).to_string();
+        // These names are the provider's, where `Ops` and `ops` can be two groups.
+        let key = if path == "sso.groups." { key } else { Name::fold(&key).to_string() };
         if let ValueKind::Table(inner) = &mut value.kind {
             *inner = normalize_keys(std::mem::take(inner), &format!("{path}{key}."))?;
         }
@@ -136,6 +137,7 @@ fn spelling_in_file(key: String, table: &Table) -> String {
     if table.contains_key(&key) {
         return key;
     }
-    let alike = table.keys().filter(|known| known.replace(['-', '.'], "_") == key).min();
+    let alike =
+        table.keys().filter(|known| known.to_lowercase().replace(['-', '.'], "_") == key).min();
     alike.cloned().unwrap_or(key)
 }

@@ -28,9 +28,15 @@ use super::auth::cookies;
 use super::http::extract;
 use super::http::extract::{bearer, is_read_only};
 use crate::access::Caller;
-use crate::admin::{Admin, ApiError, Result};
+use crate::admin::{Admin, ApiError, AppHandle, Result};
+use crate::paths::task_url_under;
 
 pub const PREFIX: &str = "/api/v1";
+
+/// The address of a task's endpoint, as clients see it.
+pub(super) fn task_endpoint(app: &AppHandle, id: &str, rest: &str) -> String {
+    task_url_under(format_args!("{}{PREFIX}", app.prefix()), &app.name, id, rest)
+}
 
 fn documented_router() -> OpenApiRouter {
     let routes = OpenApiRouter::new().routes(routes!(list_apps)).routes(routes!(openapi::openapi));
@@ -78,14 +84,15 @@ async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    let access = &admin.config().access;
-    if access.accounts.is_empty() {
+    let config = admin.config();
+    let access = &config.access;
+    if access.is_closed() {
         return Err(ApiError::NoAccounts);
     }
     let caller = match request.headers().get(header::AUTHORIZATION) {
         Some(value) => bearer(value).and_then(|token| Caller::with_token(token, access)),
         None if is_read_only(request.method()) => {
-            cookies::signed_in_caller(request.headers(), access)
+            cookies::signed_in_caller(request.headers(), &config)
         }
         None => None,
     };

@@ -2,11 +2,15 @@
 
 mod app_access;
 pub(crate) mod cookies;
+mod network_queues;
 mod password_check;
+mod person;
+mod sso;
 mod throttle;
 
 pub(super) use self::app_access::AsAdmin;
 pub(super) use self::password_check::{Client, PasswordChecker, SignInError};
+pub(super) use self::sso::{PendingSignIn, SsoError, SsoFlow};
 use crate::access::Caller;
 use crate::config::{Access, Account};
 

@@ -27,6 +27,7 @@ mod reports;
 mod rollouts;
 mod rounds;
 mod sign_in;
+mod sso;
 mod steps;
 mod task;
 mod task_actions;
@@ -44,7 +45,8 @@ use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use axum::{Extension, Router};
 
-use super::auth::PasswordChecker;
+use super::auth::{PasswordChecker, SsoFlow};
+use crate::access::sso::{CALLBACK_PATH, START_PATH};
 use crate::admin::{Admin, ApiError};
 
 struct Route(Method, &'static str, MethodRouter);
@@ -64,6 +66,8 @@ fn route_table() -> Vec<Route> {
         get("/preferences", preferences::save),
         get("/login", sign_in::page),
         post("/login", sign_in::submit),
+        get(START_PATH, sso::start),
+        get(CALLBACK_PATH, sso::callback),
         post("/logout", sign_in::sign_out),
         get("/", overview::all_apps_page),
         get("/apps/{app}", overview::app_page),
@@ -109,6 +113,7 @@ pub fn router(admin: Admin) -> Router {
         .fallback(async || ApiError::NoSuchPath)
         .layer(from_fn_with_state(admin, middleware::handle))
         .layer(Extension(Arc::new(PasswordChecker::new())))
+        .layer(Extension(Arc::new(SsoFlow::default())))
 }
 
 /// Lists the method and path of every route.

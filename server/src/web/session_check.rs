@@ -27,7 +27,7 @@ pub async fn check_credentials(
     let config = admin.config();
     let connection = Connection::of(&request);
     let (mut parts, body) = request.into_parts();
-    let cookies = Cookies::of(&parts.headers, &config.access);
+    let cookies = Cookies::of(&parts.headers, &config);
     let needs_session = !parts.uri.path().starts_with("/assets/");
     let mut is_signed_in = false;
     if let Some((caller, session)) = cookies.session(&config.access).filter(|_| needs_session) {

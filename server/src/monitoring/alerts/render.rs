@@ -6,7 +6,7 @@ use taskbell_core::say;
 use super::alert::Alert;
 use super::delivery::Message;
 use crate::language::Language;
-use crate::paths::task_url;
+use crate::paths::task_url_under;
 
 const MAX_TEXT_CHARS: usize = 500;
 const MAX_ID_CHARS: usize = 80;
@@ -111,7 +111,7 @@ fn single_line(text: &str, chars: usize) -> String {
 fn link(base: &str, alert: &Alert) -> String {
     match (&alert.app, &alert.tasks[..]) {
         (None, _) => format!("{base}/"),
-        (Some(app), [id]) => format!("{base}{}", task_url(app, id, "")),
+        (Some(app), [id]) => task_url_under(base, app, id, ""),
         (Some(app), _) => format!("{base}/apps/{app}"),
     }
 }

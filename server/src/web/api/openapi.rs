@@ -1,7 +1,7 @@
 //! Builds the OpenAPI document from the endpoints' attributes, and adds what they have in common.
 
-use axum::Json;
 use axum::http::Method;
+use axum::{Extension, Json};
 use utoipa::PartialSchema;
 use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -12,6 +12,7 @@ use utoipa::openapi::{
 
 use super::PREFIX;
 use super::dto::Problem;
+use crate::admin::Admin;
 
 const ERROR_DESCRIPTION: &str = "An error: 400 malformed request, 401 no valid token, 403 insufficient role, \
     404 no such app or task, 409 id taken or changed since it was read, 413 body over 1 MiB, \
@@ -19,10 +20,10 @@ const ERROR_DESCRIPTION: &str = "An error: 400 malformed request, 401 no valid t
 
 /// Get this OpenAPI document
 #[utoipa::path(get, path = "/openapi.json", responses((status = OK, body = Object)))]
-pub async fn openapi() -> Json<OpenApi> {
+pub async fn openapi(admin: Extension<Admin>) -> Json<OpenApi> {
     let mut document = super::documented_router().into_openapi();
     document.info = InfoBuilder::new().title("Taskbell").version(env!("CARGO_PKG_VERSION")).build();
-    document.servers = Some(vec![Server::new(PREFIX)]);
+    document.servers = Some(vec![Server::new(format!("{}{PREFIX}", admin.config().prefix()))]);
     document.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
     let components = document.components.get_or_insert_default();
     components

@@ -17,9 +17,8 @@ use super::dto::{
     Paged, RerunBody, RunBody, ShardBody, TaskBody, TaskDetail, TaskSummary, WhyView, cron_note,
 };
 use super::operate::{OperationResponse, Preconditions, operate};
-use super::{Body, PREFIX};
+use super::{Body, task_endpoint};
 use crate::admin::{ApiError, AppHandle, ChainQuery, FireTimesQuery, Result, TaskQuery};
-use crate::paths::task_url;
 use crate::web::auth::AsAdmin;
 use crate::web::http::extract::{Query, TaskId};
 
@@ -125,7 +124,7 @@ async fn put_task(
 
 async fn saved_task_response(app: &AppHandle, id: &str, defined: Defined) -> Result<Response> {
     let status = if defined == Defined::Created { StatusCode::CREATED } else { StatusCode::OK };
-    let location = format!("{PREFIX}{}", task_url(&app.name, id, ""));
+    let location = task_endpoint(app, id, "");
     let task = TaskDetail::from(app.detail(id).await?);
     Ok((status, [(header::LOCATION, location)], Json(task)).into_response())
 }

@@ -9,8 +9,11 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha512};
 use taskbell_core::name::digest;
 
+use super::person::Person;
+use crate::access::sso::{Identity, Sso};
 use crate::access::{Caller, credentials};
-use crate::config::{Access, Account};
+use crate::config::{Access, Account, Config};
+use crate::paths::Prefix;
 
 pub const SESSION: &str = "taskbell_session";
 /// Proves that this browser has signed in before. Its only effect is that other clients' failed
@@ -31,9 +34,12 @@ const YEAR: Duration = Duration::days(365);
 #[derive(Serialize, Deserialize)]
 pub struct Session {
     actor: String,
-    /// A digest of the account's hash, so that a new password ends the old sessions.
-    #[serde(rename = "seal")]
-    account_digest: String,
+    /// A digest of the account's hash or of the `[sso]` settings, so that changing them ends the old
+    /// sessions.
+    seal: String,
+    /// Set for a person from single sign-on. See [`Person`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    groups: Option<String>,
     pub until: Timestamp,
     pub form_token: String,
 }
@@ -64,24 +70,32 @@ pub struct Cookies {
     jar: CookieJar,
     key: Option<Key>,
     is_https: bool,
+    prefix: Prefix,
 }
 
 impl Cookies {
-    pub fn of(headers: &HeaderMap, access: &Access) -> Self {
+    pub fn of(headers: &HeaderMap, config: &Config) -> Self {
         let mut jar = CookieJar::new();
         // Other programs on the same host may have set cookies that are not ASCII.
         for value in headers.get_all(header::COOKIE) {
             let line = String::from_utf8_lossy(value.as_bytes()).into_owned();
             for cookie in Cookie::split_parse_encoded(line).flatten() {
-                jar.add_original(cookie);
+                // An installation at a shorter path on the same host uses the same names. Browsers
+                // send the cookie with the longest path first.
+                if jar.get(cookie.name()).is_none() {
+                    jar.add_original(cookie);
+                }
             }
         }
-        let key =
-            access.cookie_secret.as_ref().map(|secret| Key::from(&Sha512::digest(secret.expose())));
+        let prefix = config.prefix();
+        // With the prefix in the key, that installation's cookies are not valid here, even if it has
+        // the same secret.
+        let key = (config.access.cookie_secret.as_ref())
+            .map(|secret| Key::from(&Sha512::digest(format!("{}{prefix}", secret.expose()))));
         let is_https = headers
             .get("x-forwarded-proto")
             .is_some_and(|proto| proto.as_bytes().starts_with(b"https"));
-        Self { jar, key, is_https }
+        Self { jar, key, is_https, prefix }
     }
 
     pub fn plain(&self, name: &str) -> Option<&str> {
@@ -92,27 +106,54 @@ impl Cookies {
         Some(self.jar.signed(self.key.as_ref()?).get(name)?.value().to_owned())
     }
 
-    /// Returns the session if it has not expired and the password is unchanged. This does not check
-    /// for a sign-out.
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.jar.iter().map(Cookie::name)
+    }
+
+    /// Returns the session if it has not expired, and its password or `[sso]` is unchanged. This does
+    /// not check for a sign-out.
     pub fn session(&self, access: &Access) -> Option<(Caller, Session)> {
         let session: Session = serde_json::from_str(&self.signed(SESSION)?).ok()?;
-        let account = access.accounts.get(&session.actor)?;
-        let is_current =
-            session.account_digest == account_digest(account) && Timestamp::now() < session.until;
-        is_current.then(|| (Caller::from_account(&session.actor, account), session))
+        let (seal, roles) = match &session.groups {
+            Some(groups) => {
+                let (sso, person) = (access.sso.as_ref()?, Person::of(&session.actor, groups));
+                (person.seal(sso, access), person.roles(sso, access))
+            }
+            None => {
+                let account = access.accounts.get(&session.actor)?;
+                (account_digest(account), account.roles.clone())
+            }
+        };
+        let is_current = session.seal == seal && Timestamp::now() < session.until;
+        (is_current && !roles.is_empty())
+            .then(|| (Caller { actor: session.actor.clone(), roles }, session))
     }
 
     pub fn begin_session(&mut self, caller: Caller, access: &Access) {
+        let seal = access.accounts.get(&caller.actor).map(account_digest).unwrap_or_default();
+        self.store_session(caller.actor, seal, None, access);
+    }
+
+    pub fn begin_sso_session(&mut self, identity: &Identity, sso: &Sso, access: &Access) {
+        let person = Person::new(identity, sso, access);
+        let seal = person.seal(sso, access);
+        self.store_session(person.actor, seal, Some(person.groups), access);
+    }
+
+    fn store_session(
+        &mut self,
+        actor: String,
+        seal: String,
+        groups: Option<String>,
+        access: &Access,
+    ) {
         // Signing in again extends the same session, so that one sign-out also ends the earlier
         // cookie.
-        let earlier = self.session(access).filter(|(_, session)| session.actor == caller.actor);
+        let earlier = self.session(access).filter(|(_, session)| session.actor == actor);
         let session = Session {
-            account_digest: access
-                .accounts
-                .get(&caller.actor)
-                .map(account_digest)
-                .unwrap_or_default(),
-            actor: caller.actor,
+            actor,
+            seal,
+            groups,
             until: Session::expiry(),
             form_token: earlier
                 .map_or_else(credentials::random_secret, |(_, session)| session.form_token),
@@ -140,7 +181,12 @@ impl Cookies {
 
     pub fn remember_device(&mut self, account: &Account) {
         let device = self.device(account).unwrap_or_else(credentials::random_secret);
-        self.sign(DEVICE, format!("{device}.{}", device_proof(&device, account)), YEAR);
+        self.set_signed_at(
+            "",
+            DEVICE,
+            format!("{device}.{}", device_proof(&device, account)),
+            YEAR,
+        );
     }
 
     pub fn set_plain(&mut self, name: &'static str, value: String) {
@@ -148,18 +194,29 @@ impl Cookies {
     }
 
     pub fn set_signed(&mut self, name: &'static str, value: String) {
-        self.sign(name, value, SESSION_LIFETIME);
+        self.set_signed_at("", name, value, SESSION_LIFETIME);
     }
 
-    fn sign(&mut self, name: &'static str, value: String, age: Duration) {
-        let cookie = self.cookie(name, value, age);
+    /// Sets a signed cookie that the browser sends only to `path` and below.
+    pub(super) fn set_signed_at(&mut self, path: &str, name: &str, value: String, age: Duration) {
+        let mut cookie = self.cookie(name, value, age);
+        cookie.set_path(self.path(path));
         if let Some(key) = &self.key {
             self.jar.signed_mut(key).add(cookie);
         }
     }
 
     pub fn remove(&mut self, name: &'static str) {
-        self.jar.remove(Cookie::build(name).path("/"));
+        self.remove_at("", name);
+    }
+
+    pub(super) fn remove_at(&mut self, path: &str, name: &str) {
+        self.jar.remove(Cookie::build(name.to_owned()).path(self.path(path)));
+    }
+
+    fn path(&self, path: &str) -> String {
+        let path = format!("{}{path}", self.prefix);
+        if path.is_empty() { "/".into() } else { path }
     }
 
     pub fn write_changes(&self, headers: &mut HeaderMap) {
@@ -174,13 +231,13 @@ impl Cookies {
     }
 
     /// `SameSite` is lax instead of strict, so that a user who follows a link in an alert is still
-    /// signed in.
-    fn cookie(&self, name: &'static str, value: String, age: Duration) -> Cookie<'static> {
-        let cookie = Cookie::build((name, value)).path("/").max_age(age).http_only(true);
-        cookie.same_site(SameSite::Lax).secure(self.is_https).build()
+    /// signed in, and so that cookies come back with the provider's redirect.
+    fn cookie(&self, name: &str, value: String, age: Duration) -> Cookie<'static> {
+        let cookie = Cookie::build((name.to_owned(), value)).path(self.path("")).max_age(age);
+        cookie.http_only(true).same_site(SameSite::Lax).secure(self.is_https).build()
     }
 }
 
-pub fn signed_in_caller(headers: &HeaderMap, access: &Access) -> Option<Caller> {
-    Cookies::of(headers, access).session(access).map(|(caller, _)| caller)
+pub fn signed_in_caller(headers: &HeaderMap, config: &Config) -> Option<Caller> {
+    Cookies::of(headers, config).session(&config.access).map(|(caller, _)| caller)
 }

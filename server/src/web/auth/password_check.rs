@@ -1,15 +1,15 @@
 //! Checks passwords one at a time. Each check takes a core and 19 MB, so a flood of sign-ins would
 //! otherwise starve the scheduler.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use taskbell_core::name::Name;
 use tokio::sync::{Mutex as AsyncMutex, Semaphore};
 use tracing::{info, warn};
 
+use super::network_queues::NetworkQueues;
 use super::throttle::{Source, Throttle};
 use crate::access::Caller;
 use crate::access::credentials::PasswordVerifier;
@@ -47,7 +47,7 @@ struct VerifierState {
 pub struct PasswordChecker {
     kept_open: Semaphore,
     throttle: Arc<Mutex<Throttle>>,
-    network_queues: Mutex<HashMap<IpAddr, Weak<AsyncMutex<()>>>>,
+    network_queues: NetworkQueues,
     shared_queue: AsyncMutex<()>,
     state: Arc<AsyncMutex<VerifierState>>,
 }
@@ -57,7 +57,7 @@ impl PasswordChecker {
         Self {
             kept_open: Semaphore::new(MAX_KEPT_OPEN),
             throttle: Arc::default(),
-            network_queues: Mutex::default(),
+            network_queues: NetworkQueues::default(),
             shared_queue: AsyncMutex::default(),
             state: Arc::default(),
         }
@@ -100,7 +100,7 @@ impl PasswordChecker {
         let _queue_guards = match source {
             Source::Device(_) => None,
             Source::Network(network) => {
-                let network_guard = self.queue_of(network).lock_owned().await;
+                let network_guard = self.network_queues.wait(network).await;
                 check_throttle()?;
                 Some((network_guard, self.shared_queue.lock().await))
             }
@@ -137,13 +137,5 @@ impl PasswordChecker {
         };
         info!(user = name, %address, "signed in");
         Ok(Caller::from_account(&name, account))
-    }
-
-    fn queue_of(&self, network: IpAddr) -> Arc<AsyncMutex<()>> {
-        let mut queues = self.network_queues.lock().unwrap();
-        queues.retain(|_, queue| queue.strong_count() > 0);
-        let queue = queues.get(&network).and_then(Weak::upgrade).unwrap_or_default();
-        queues.insert(network, Arc::downgrade(&queue));
-        queue
     }
 }

@@ -111,5 +111,5 @@ pub async fn apply_and_redirect(
 ) -> Result<Redirect> {
     let has_changed = app.operate(operation, &Precondition::at(revision)).await?;
     cx.notify_saved(has_changed);
-    Ok(go_back(back))
+    Ok(go_back(cx, back))
 }

@@ -6,6 +6,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use taskbell_core::name::digest;
 
+use super::context::PageContext;
 use crate::admin::{ApiError, Result};
 use crate::web::http::extract::Named;
 
@@ -17,9 +18,9 @@ const ASSETS: [(&str, &str, &str); 3] = [
 ];
 
 /// The URL includes a hash of the assets, so that browsers can cache them.
-pub fn url(name: &str) -> String {
+pub fn url(cx: &PageContext, name: &str) -> String {
     static VERSION: LazyLock<String> = LazyLock::new(|| digest(&ASSETS.map(|(.., text)| text)));
-    format!("/assets/{name}?{}", &VERSION[..8])
+    cx.url(&format!("/assets/{name}?{}", &VERSION[..8]))
 }
 
 pub async fn serve(Named(name): Named) -> Result<impl IntoResponse> {

@@ -59,7 +59,7 @@ fn list(cx: &PageContext, app: &AppHandle, entries: &[AuditEntry]) -> Markup {
                 td.name { (entry.actor) }
                 td.tight data-action=(entry.action) { (cx.action(&entry.action)) }
                 td.name {
-                    @if let Some(id) = &entry.task { (task_link(&app.name, id)) }
+                    @if let Some(id) = &entry.task { (task_link(app, id)) }
                     @if let Some(id) = bulk_id { a href=(bulk::url(app, id)) { (bulk::title(cx, id)) } }
                 }
                 td.details { (detail(&entry.detail)) }

@@ -133,7 +133,7 @@ pub async fn stop(cx: PageContext, app: AppHandle, Form(form): Form<StopForm>) -
     } else {
         cx.t("It had already ended.")
     });
-    Ok(go_back(&form.back))
+    Ok(go_back(&cx, &form.back))
 }
 
 /// Lists the latest actions, or shows one with the tasks that it could not change.
@@ -151,7 +151,7 @@ pub async fn page(
         None => (app.bulks().await?, Vec::new()),
     };
     let rows = html! {
-        @for (id, cause) in &refusals { tr { td.name { (task_link(&app.name, id)) } td.details { (cx.language.cause(cause)) } } }
+        @for (id, cause) in &refusals { tr { td.name { (task_link(&app, id)) } td.details { (cx.language.cause(cause)) } } }
     };
     let content = html! {
         header.title {

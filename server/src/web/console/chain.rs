@@ -10,9 +10,9 @@ use taskbell_core::admin::graph::Node;
 use super::context::PageContext;
 use super::layout;
 use super::lists::or_bad_filter;
-use super::widgets::{hidden, task_link, time_field};
+use super::widgets::{hidden, task_link, task_url, time_field};
 use crate::admin::{AppHandle, ChainQuery, Result};
-use crate::paths::{task_url, with_query};
+use crate::paths::with_query;
 use crate::web::http::extract::{Query, TaskId};
 
 /// The size of a task's box, and the distance from one box to the next.
@@ -33,7 +33,7 @@ pub async fn page(
         time_zone: Some(cx.zone_name.clone()),
         id: None,
     };
-    let url = task_url(&app.name, &id, "/chain");
+    let url = task_url(&app, &id, "/chain");
     let (status, graph) = or_bad_filter(&cx, app.chain(&id, &in_zone).await, |graph| {
         html! {
             div #chain .stack data-live="3" {
@@ -57,7 +57,7 @@ pub async fn page(
         }
     })?;
     let content = html! {
-        header.title { h1 { (cx.t("Chain")) " · " (task_link(&app.name, &id)) } }
+        header.title { h1 { (cx.t("Chain")) " · " (task_link(&app, &id)) } }
         form.filters role="search" {
             (time_field(&cx, cx.t("Period at or before"), "period", &query.period))
             @if query.id.is_some() { (hidden(&[("id", &id)])) }
@@ -116,7 +116,7 @@ fn drawing(cx: &PageContext, app: &AppHandle, graph: &ChainGraph, focus: &str) -
             @for node in &graph.nodes {
                 @let (x, y) = positions[node.id.as_str()];
                 @let (tone, state) = cx.node_state(node.state);
-                a.(tone) href=(task_url(&app.name, &node.id, "")) data-task=(node.id) aria-current=[(node.id == focus).then_some("true")] {
+                a.(tone) href=(task_url(app, &node.id, "")) data-task=(node.id) aria-current=[(node.id == focus).then_some("true")] {
                     title { (node.id) }
                     rect x=(x) y=(y) width=(BOX.0) height=(BOX.1) rx="8" {}
                     text.id x=(x + 12) y=(y + 22) { (label(&node.id)) }

@@ -17,6 +17,7 @@ use taskbell_core::time::zone;
 use crate::access::Caller;
 use crate::admin::{Admin, ApiError, Result};
 use crate::language::Language;
+use crate::paths::Prefix;
 use crate::web::auth::cookies;
 use crate::web::auth::cookies::Cookies;
 
@@ -36,7 +37,8 @@ pub struct ContextData {
     pub theme: Option<&'static str>,
     pub zone: TimeZone,
     pub zone_name: String,
-    /// The requested path and query.
+    pub prefix: Prefix,
+    /// The requested path and query, as the browser sees them: with the prefix.
     pub address: String,
     /// Whether the request comes from the console's script, as opposed to a browser navigation.
     pub is_script: bool,
@@ -45,8 +47,9 @@ pub struct ContextData {
 
 impl PageContext {
     pub fn new(uri: &Uri, headers: &HeaderMap, admin: Admin) -> Self {
-        let access = &admin.config().access;
-        let jar = Cookies::of(headers, access);
+        let config = admin.config();
+        let (access, prefix) = (&config.access, config.prefix());
+        let jar = Cookies::of(headers, &config);
         let (caller, form_token) =
             jar.session(access).map(|(caller, session)| (caller, session.form_token)).unzip();
         let accepted = headers.get(header::ACCEPT_LANGUAGE).and_then(|value| value.to_str().ok());
@@ -63,7 +66,8 @@ impl PageContext {
                 .find(|theme| jar.plain(cookies::THEME) == Some(theme)),
             zone,
             zone_name: zone_name.to_owned(),
-            address: uri.path_and_query().map_or("/", |path| path.as_str()).to_owned(),
+            address: format!("{prefix}{}", uri.path_and_query().map_or("/", |path| path.as_str())),
+            prefix,
             is_script: headers.contains_key("taskbell-script"),
             cookies: Mutex::new(jar),
         }))
@@ -79,6 +83,11 @@ impl Deref for PageContext {
 }
 
 impl ContextData {
+    /// The address of one of the server's paths, for a link, a form or a redirect.
+    pub fn url(&self, path: &str) -> String {
+        format!("{}{path}", self.prefix)
+    }
+
     /// Translates a text that has no placeholders.
     pub fn t(&self, english: &'static str) -> &'static str {
         self.language.t(english)

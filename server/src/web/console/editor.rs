@@ -17,10 +17,9 @@ use taskbell_core::time::zone;
 use super::context::PageContext;
 use super::forms::Form;
 use super::layout;
-use super::widgets::{app_url, choice_field, field, form, hidden, text_field};
+use super::widgets::{app_url, choice_field, field, form, hidden, task_url, text_field};
 use crate::access::Role;
 use crate::admin::{ApiError, AppHandle, FireTimesQuery, Result, non_blank};
-use crate::paths::task_url;
 use crate::web::http::extract::{Query, TaskId};
 
 #[derive(Deserialize)]
@@ -91,7 +90,7 @@ pub async fn create(
     let id = form.id.clone().filter(|_| non_blank(&form.id).is_some());
     let id = app.create(id, &form.definition()?).await?;
     cx.notify(cx.t("Saved."));
-    Ok(Redirect::to(&task_url(&app.name, &id, "")))
+    Ok(Redirect::to(&task_url(&app, &id, "")))
 }
 
 pub async fn edit(
@@ -109,7 +108,7 @@ pub async fn edit(
         defined => defined?,
     };
     cx.notify_saved(defined != Defined::Unchanged);
-    Ok(Redirect::to(&task_url(&app.name, &id, "")).into_response())
+    Ok(Redirect::to(&task_url(&app, &id, "")).into_response())
 }
 
 /// Says how the task now differs from the form. With the revision in the header, the script offers
@@ -186,9 +185,7 @@ async fn page(
         .at
         .map(|at| at.display_with_offset(zone_of(&task.time_zone).to_offset(at)).to_string());
     let (title, action, back) = match id {
-        Some(id) => {
-            (cx.t("Edit task"), task_url(&app.name, id, "/edit"), task_url(&app.name, id, ""))
-        }
+        Some(id) => (cx.t("Edit task"), task_url(app, id, "/edit"), task_url(app, id, "")),
         None => (cx.t("New task"), app_url(app, "/new-task"), app_url(app, "/tasks")),
     };
     let priorities =

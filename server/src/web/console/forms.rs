@@ -5,6 +5,7 @@ use axum::http::HeaderValue;
 use axum::response::Redirect;
 use serde::de::DeserializeOwned;
 
+use super::context::PageContext;
 use crate::admin::{ApiError, Result};
 use crate::web::http::extract::{body, from_form};
 
@@ -18,10 +19,13 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Form<T> {
     }
 }
 
-/// Redirects to an address from a form or a link. Anything but a local path goes to `/` instead, so
-/// that this is not an open redirect.
-pub fn go_back(address: &str) -> Redirect {
+/// Redirects to an address from a form or a link. Anything but a path under the prefix goes to the
+/// overview instead, so that this is not an open redirect.
+pub fn go_back(cx: &PageContext, address: &str) -> Redirect {
     let is_local = address.strip_prefix('/').is_some_and(|rest| !rest.starts_with(['/', '\\']));
     let is_valid = !address.contains(char::is_whitespace) && HeaderValue::try_from(address).is_ok();
-    Redirect::to(if is_local && is_valid { address } else { "/" })
+    match is_local && is_valid && cx.prefix.strip(address).is_some() {
+        true => Redirect::to(address),
+        false => Redirect::to(&cx.url("/")),
+    }
 }

@@ -80,7 +80,7 @@ fn list(cx: &PageContext, app: &AppHandle, entries: &[Entry]) -> Markup {
     let rows = html! {
         @for entry in entries {
             tr {
-                td.name { (task_link(&app.name, &entry.task_id)) small { (type_link(app, &entry.task_type)) } }
+                td.name { (task_link(app, &entry.task_id)) small { (type_link(app, &entry.task_type)) } }
                 td { (outcome(cx, entry)) }
                 td data-label=(cx.t("Started")) { (cx.time(entry.holder.as_ref().map(|holder| holder.started_at))) }
                 td data-label=(cx.t("Ended")) { (end_time(cx, entry)) }

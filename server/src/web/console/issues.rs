@@ -22,7 +22,7 @@ pub fn card(cx: &PageContext, issues: &[(&AppHandle, Issue)], names_apps: bool) 
                             (prose(&cx.say(&issue.sentence)))
                         }
                         p.links {
-                            @for id in &issue.tasks { (task_link(&app.name, id)) }
+                            @for id in &issue.tasks { (task_link(app, id)) }
                             @for (url, label) in links(cx, app, issue) { a.tight href=(url) { (label) " →" } }
                         }
                     }

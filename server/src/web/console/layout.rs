@@ -49,7 +49,7 @@ pub fn error_page(cx: &PageContext, error: &ApiError) -> Markup {
         section.card.narrow {
             h1 { (title) }
             p role="alert" { (prose(&cx.error(error))) }
-            p { a href="/" { (cx.t("Go to the overview")) } }
+            p { a href=(cx.url("/")) { (cx.t("Go to the overview")) } }
         }
     };
     page(cx, title, content)
@@ -64,20 +64,20 @@ fn frame(
     let (app, tabs) = app.unzip();
     html! {
         (DOCTYPE)
-        html lang=(cx.language.tag()) data-theme=[cx.theme] data-zone=(cx.zone_name) {
+        html lang=(cx.language.tag()) data-theme=[cx.theme] data-zone=(cx.zone_name) data-prefix=(cx.prefix) {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) " · Taskbell" }
-                link rel="icon" href=(assets::url("bell.svg"));
-                link rel="stylesheet" href=(assets::url("console.css"));
-                script defer src=(assets::url("console.js")) {}
+                link rel="icon" href=(assets::url(cx, "bell.svg"));
+                link rel="stylesheet" href=(assets::url(cx, "console.css"));
+                script defer src=(assets::url(cx, "console.js")) {}
             }
             body {
                 a.skip href="#content" { (cx.t("Skip to the content")) }
                 header.top {
                     div.bar {
-                        a.brand href="/" { img src=(assets::url("bell.svg")) alt=""; span { "Taskbell" } }
+                        a.brand href=(cx.url("/")) { img src=(assets::url(cx, "bell.svg")) alt=""; span { "Taskbell" } }
                         (app_menu(cx, app))
                         (user_menu(cx, app))
                     }
@@ -107,7 +107,7 @@ fn app_menu(cx: &PageContext, current: Option<&AppHandle>) -> Markup {
         details.menu {
             summary { (current.map_or(cx.t("All apps"), |app| &app.name)) }
             div {
-                a href="/" { (cx.t("All apps")) }
+                a href=(cx.url("/")) { (cx.t("All apps")) }
                 @for app in cx.admin.apps(caller) { a href=(app_url(&app, "")) { (app.name) } }
             }
         }
@@ -115,8 +115,9 @@ fn app_menu(cx: &PageContext, current: Option<&AppHandle>) -> Markup {
 }
 
 fn user_menu(cx: &PageContext, app: Option<&AppHandle>) -> Markup {
-    let preference_url =
-        |choice: &str| format!("/preferences?{choice}&back={}", percent_encode(&cx.address));
+    let preference_url = |choice: &str| {
+        cx.url(&format!("/preferences?{choice}&back={}", percent_encode(&cx.address)))
+    };
     let themes = [
         (None, cx.t("System theme")),
         (Some("light"), cx.t("Light")),
@@ -138,8 +139,8 @@ fn user_menu(cx: &PageContext, app: Option<&AppHandle>) -> Markup {
                 }
                 @if cx.caller.is_some() {
                     hr;
-                    a href="/api/v1/openapi.json" { (cx.t("API description")) }
-                    (form(cx, "/logout", html! { button { (cx.t("Sign out")) } }))
+                    a href=(cx.url("/api/v1/openapi.json")) { (cx.t("API description")) }
+                    (form(cx, &cx.url("/logout"), html! { button { (cx.t("Sign out")) } }))
                 }
             }
         }

@@ -8,9 +8,9 @@ use taskbell_backends::store::admin::StateFilter;
 use taskbell_core::time;
 
 use super::context::PageContext;
-use super::widgets::query_url;
+use super::widgets::{query_url, task_url};
 use crate::admin::{AppHandle, HistoryQuery, LogQuery, TaskQuery};
-use crate::paths::{task_url, with_query};
+use crate::paths::with_query;
 
 /// Makes links to the rows of an app, or of one of its types.
 #[derive(Clone, Copy)]
@@ -82,8 +82,9 @@ impl Links<'_> {
 
 /// `page` is `/log` or `/log.txt`.
 pub fn log_url(app: &AppHandle, task: &str, page: &str, token: u64) -> String {
-    with_query(
-        &task_url(&app.name, task, page),
-        LogQuery { token: Some(token), ..LogQuery::default() },
-    )
+    with_query(&task_url(app, task, page), log_query(token))
+}
+
+pub fn log_query(token: u64) -> LogQuery {
+    LogQuery { token: Some(token), ..LogQuery::default() }
 }

@@ -8,11 +8,11 @@ use taskbell_core::say;
 
 use super::context::PageContext;
 use super::layout;
-use super::links::log_url;
+use super::links::{log_query, log_url};
 use super::widgets::{Tone, badge, count, empty_message, field, hidden, task_link};
 use crate::admin::{AppHandle, LogQuery, Result, non_blank};
 use crate::paths::with_query;
-use crate::web::api::PREFIX;
+use crate::web::api::task_endpoint;
 use crate::web::http::extract::{Query, TaskId};
 
 const MAX_MATCHES_SHOWN: usize = 2000;
@@ -34,12 +34,15 @@ pub async fn page(
     let log = app.whole_log(&id, &LogQuery { token: query.token, ..LogQuery::default() }).await?;
     let token = log.holder.token;
     let url = log_url(&app, &id, "/log", token);
-    let follow = log.ended.is_none().then(|| format!("{PREFIX}{url}"));
+    let follow = log
+        .ended
+        .is_none()
+        .then(|| with_query(&task_endpoint(&app, &id, "/log"), log_query(token)));
     let content = html! {
         header.title {
             div {
                 h1 {
-                    (task_link(&app.name, &id)) " "
+                    (task_link(&app, &id)) " "
                     @match log.ended {
                         Some((outcome, _)) => (cx.outcome_badge(outcome)),
                         None => (badge(Tone::Busy, cx.t("Running"))),

@@ -11,13 +11,15 @@ use taskbell_core::name::digest;
 
 use super::context::PageContext;
 use super::layout;
+use crate::access::sso::{CALLBACK_PATH, START_PATH};
 use crate::admin::{Admin, ApiError, Result};
 use crate::paths::percent_encode;
 use crate::web::http::extract::{anonymous_body, body, from_form, is_read_only};
 use crate::web::session_check::UncheckedSession;
 
 fn is_public(path: &str) -> bool {
-    ["/login", "/preferences"].contains(&path) || path.starts_with("/assets/")
+    ["/login", START_PATH, CALLBACK_PATH, "/preferences"].contains(&path)
+        || path.starts_with("/assets/")
 }
 
 pub async fn handle(State(admin): State<Admin>, request: Request, next: Next) -> Response {
@@ -44,16 +46,15 @@ pub async fn handle(State(admin): State<Admin>, request: Request, next: Next) ->
 }
 
 async fn authorize_and_run(cx: &PageContext, mut request: Request, next: Next) -> Result<Response> {
-    if cx.admin.config().access.accounts.is_empty() {
+    if cx.admin.config().access.is_closed() {
         return Err(ApiError::NoAccounts);
     }
     if cx.caller.is_none() && !is_public(request.uri().path()) {
         if cx.is_script || !is_read_only(request.method()) {
             return Err(ApiError::Unauthenticated);
         }
-        return Ok(
-            Redirect::to(&format!("/login?back={}", percent_encode(&cx.address))).into_response()
-        );
+        let sign_in = cx.url(&format!("/login?back={}", percent_encode(&cx.address)));
+        return Ok(Redirect::to(&sign_in).into_response());
     }
     if !is_read_only(request.method()) {
         if let Some(UncheckedSession(error)) = request.extensions_mut().remove() {

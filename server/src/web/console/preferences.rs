@@ -24,5 +24,5 @@ pub async fn save(cx: PageContext, Query(preference): Query<Preference>) -> Redi
     if ["light", "dark", "system"].contains(&preference.theme.as_str()) {
         cx.cookies().set_plain(cookies::THEME, preference.theme);
     }
-    go_back(&preference.back)
+    go_back(&cx, &preference.back)
 }

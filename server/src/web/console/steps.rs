@@ -15,9 +15,9 @@ use super::context::PageContext;
 use super::forms::{Form, go_back};
 use super::layout;
 use super::task_actions::revision_of;
-use super::widgets::{Tone, badge, empty_message, field, form, hidden, table, task_link};
+use super::widgets::{Tone, badge, empty_message, field, form, hidden, table, task_link, task_url};
 use crate::admin::{AppHandle, Result, StepsQuery, non_blank};
-use crate::paths::{task_url, with_query};
+use crate::paths::with_query;
 use crate::web::http::extract::{Query, TaskId};
 
 /// Shows the steps that the task's page leaves out, and whole values.
@@ -29,8 +29,8 @@ pub async fn page(
 ) -> Result<Markup> {
     let steps = app.steps(&id, &query).await?;
     let content = html! {
-        header.title { h1 { (task_link(&app.name, &id)) } }
-        form.filters method="get" action=(task_url(&app.name, &id, "/steps")) {
+        header.title { h1 { (task_link(&app, &id)) } }
+        form.filters method="get" action=(task_url(&app, &id, "/steps")) {
             @if let Some(id) = &query.id { (hidden(&[("id", id)])) }
             (field(cx.t("Round"), html! { input type="number" name="round" min="0" value=[query.round]; }))
             (field(cx.t("Shard"), html! { input type="number" name="shard" min="0" value=[query.shard]; }))
@@ -45,7 +45,7 @@ pub async fn page(
 }
 
 pub fn cards(cx: &PageContext, app: &AppHandle, id: &str, steps: &TaskSteps) -> Markup {
-    let url = |query: StepsQuery| with_query(&task_url(&app.name, id, "/steps"), query);
+    let url = |query: StepsQuery| with_query(&task_url(app, id, "/steps"), query);
     let signals = html! {
         @for signal in &steps.signals {
             @let whole = url(StepsQuery { name: Some(signal.name.clone()), ..StepsQuery::default() });
@@ -170,7 +170,7 @@ pub fn signal_form(cx: &PageContext, app: &AppHandle, situation: &Situation, nam
             button { (cx.t("Send the signal")) }
         }
     };
-    form(cx, &task_url(&app.name, &situation.task.id, "/signals"), fields)
+    form(cx, &task_url(app, &situation.task.id, "/signals"), fields)
 }
 
 #[derive(Deserialize)]
@@ -192,5 +192,5 @@ pub async fn send_signal(
     let seen = Precondition { revision: form.revision, round: None };
     app.operate(Operation::Signal { task, name: name.into(), data }, &seen).await?;
     cx.notify(&cx.say(&say!("The signal {name} was sent.", name = name)));
-    Ok(go_back(&form.back))
+    Ok(go_back(&cx, &form.back))
 }

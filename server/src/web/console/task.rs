@@ -13,12 +13,11 @@ use super::links::log_url;
 use super::task_actions::{revision_of, seen_field, task_form, task_form_with};
 use super::widgets::{
     Tone, app_buttons, app_url, button, confirm_button, field, json, prose, query_url,
-    server_confirm_button, task_link, type_link,
+    server_confirm_button, task_link, task_link_in, task_url, type_link,
 };
 use super::{editor, layout, rounds, steps, tasks};
 use crate::access::Role;
 use crate::admin::{AppHandle, Result, StepsQuery};
-use crate::paths::task_url;
 use crate::web::api::dto::TaskSummary;
 use crate::web::http::extract::TaskId;
 
@@ -94,7 +93,7 @@ fn buttons(cx: &PageContext, app: &AppHandle, task: &TaskSummary, situation: &Si
                 State::Paused | State::Invalid => (button("resume", cx.t("Resume"))),
                 State::Done | State::Failed => {}
             }
-            a.button href=(task_url(&app.name, &task.id, "/edit")) { (cx.t("Edit")) }
+            a.button href=(task_url(app, &task.id, "/edit")) { (cx.t("Edit")) }
             @if is_busy {
                 (server_confirm_button("cancel", cx.t("Cancel round")))
             }
@@ -128,7 +127,7 @@ fn why(cx: &PageContext, app: &AppHandle, situation: &Situation) -> Markup {
     html! {
         p #why .banner.large.(tone) data-reason=(reason.as_str()) {
             (prose(&cx.say(&why.sentence))) " "
-            @if let Some(blocker) = blocker { "→ " (task_link(blocker.app.as_ref().unwrap_or(&app.name), &blocker.task_id)) br; }
+            @if let Some(blocker) = blocker { "→ " (task_link_in(app, blocker.app.as_deref(), &blocker.task_id)) br; }
             @for sentence in &why.remarks { (prose(&cx.say(sentence))) " " }
             @if is_about_workers { a href=(app_url(app, "/workers")) { (cx.t("Workers")) " →" } }
         }
@@ -176,10 +175,10 @@ fn open_runs(cx: &PageContext, app: &AppHandle, detail: &TaskDetail) -> Markup {
 fn relatives(cx: &PageContext, app: &AppHandle, task: &TaskSummary, children: &[String]) -> Markup {
     html! {
         section.card {
-            header { h2 { (cx.t("Chain")) } a href=(task_url(&app.name, &task.id, "/chain")) { (cx.t("Graph")) } }
+            header { h2 { (cx.t("Chain")) } a href=(task_url(app, &task.id, "/chain")) { (cx.t("Graph")) } }
             dl.facts {
                 @for (label, ids) in [(cx.t("Parents"), &task.after[..]), (cx.t("Children"), children)] {
-                    @if !ids.is_empty() { dt { (label) } dd { @for id in ids { div { (task_link(&app.name, id)) } } } }
+                    @if !ids.is_empty() { dt { (label) } dd { @for id in ids { div { (task_link(app, id)) } } } }
                 }
             }
         }

@@ -167,7 +167,7 @@ pub async fn submit(
     let tasks = app_url(&app, "/tasks");
     let page_is_gone = matches!(request.action, TaskAction::Delete)
         && request.back.starts_with(&format!("{tasks}/"));
-    Ok(go_back(if page_is_gone { &tasks } else { &request.back }).into_response())
+    Ok(go_back(&cx, if page_is_gone { &tasks } else { &request.back }).into_response())
 }
 
 /// Returns a prompt if any of the tasks would do the steps of its failed round again.

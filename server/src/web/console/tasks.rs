@@ -134,7 +134,7 @@ fn list(cx: &PageContext, app: &AppHandle, tasks: &[TaskSummary]) -> Markup {
                         (seen_field(&task.id, &task.revision, Some(task.round)))
                     }
                     div {
-                        (task_link(&app.name, &task.id))
+                        (task_link(app, &task.id))
                         @if let Some(description) = &task.description { small.clipped { (description) } }
                     }
                 } }

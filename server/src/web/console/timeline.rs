@@ -75,7 +75,7 @@ fn label(
 ) -> Markup {
     html! {
         div {
-            (task_link(&app.name, &task.id))
+            (task_link(app, &task.id))
             @if *tasks > 1 { " " a.tight href=(query_url(app, "/timeline", [("row_of", &task.id)])) { (cx.say(&say!("and {count} more", count = count(tasks - 1)))) } }
             small {
                 (type_link(app, &task.task_type)) " · "

@@ -143,7 +143,7 @@ fn causes(
                 td.number data-label=(cx.t("Attempts")) { a href=(url) { (count(cause.attempts)) } }
                 td.details.wide { a.plain href=(url) { code { (cause.pattern) } } }
                 td.name {
-                    (task_link(&links.app.name, &cause.latest.task_id))
+                    (task_link(links.app, &cause.latest.task_id))
                     small {
                         (cx.time(cause.latest.ended_at))
                         @if let Some(holder) = cause.latest.holder.as_ref().filter(|_| cause.latest.output.is_some()) {

@@ -14,18 +14,28 @@ use taskbell_core::operation::Revisions;
 
 use super::context::PageContext;
 use crate::admin::AppHandle;
-use crate::paths::{task_url, type_path, with_query};
+use crate::paths::{task_url_under, type_path, with_query};
 
 pub fn app_url(app: &AppHandle, rest: &str) -> String {
-    format!("/apps/{}{rest}", app.name)
+    format!("{}/apps/{}{rest}", app.prefix(), app.name)
 }
 
 pub fn query_url(app: &AppHandle, path: &str, query: impl Serialize) -> String {
     with_query(&app_url(app, path), query)
 }
 
-pub fn task_link(app: &str, id: &str) -> Markup {
-    html! { a.id href=(task_url(app, id, "")) { (id) } }
+pub fn task_url(app: &AppHandle, id: &str, rest: &str) -> String {
+    task_url_under(app.prefix(), &app.name, id, rest)
+}
+
+pub fn task_link(app: &AppHandle, id: &str) -> Markup {
+    task_link_in(app, None, id)
+}
+
+/// Links to a task that may be in another app than `app`.
+pub fn task_link_in(app: &AppHandle, other_app: Option<&str>, id: &str) -> Markup {
+    let url = task_url_under(app.prefix(), other_app.unwrap_or(&app.name), id, "");
+    html! { a.id href=(url) { (id) } }
 }
 
 pub fn type_link(app: &AppHandle, task_type: &str) -> Markup {
