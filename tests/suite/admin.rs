@@ -2,7 +2,7 @@
 
 mod access;
 pub(crate) mod api;
-mod console;
+pub(crate) mod console;
 mod redact;
 mod stats;
 mod steps;

@@ -1,11 +1,11 @@
 //! The web console, in a real browser and over plain HTTP.
 
 mod appearance;
-mod browser;
-mod driver;
+pub(crate) mod browser;
+pub(crate) mod driver;
 mod incident;
 mod keyboard;
-mod locators;
+pub(crate) mod locators;
 mod operations;
 mod routes;
 mod sessions;

@@ -4,6 +4,7 @@ mod callbacks;
 mod examples;
 mod fake_server;
 mod lifecycle;
+mod prefix;
 mod programs;
 mod table;
 mod tls;

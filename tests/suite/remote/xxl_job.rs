@@ -26,6 +26,7 @@ macro_rules! on_each_executor {
 
 mod endings;
 pub mod executor;
+mod prefix;
 mod recorder;
 mod refusals;
 mod stops;

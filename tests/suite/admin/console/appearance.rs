@@ -11,7 +11,8 @@ use crate::support::rig::Rig;
 
 const PHONE_WIDTH: u32 = 360;
 /// The routes that do not show a signed-in user a page of their own.
-const NOT_PAGES: [&str; 6] = ["{name}", "/preferences", "/login", "/fire-times", ".csv", ".txt"];
+const NOT_PAGES: [&str; 8] =
+    ["{name}", "/preferences", "/login", "/sso", "/callback", "/fire-times", ".csv", ".txt"];
 
 /// Text that would inject an element if it were not escaped, and that is too long for a line on a
 /// phone.

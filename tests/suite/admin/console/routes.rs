@@ -1,9 +1,11 @@
 //! Every console route rejects missing, forged and insufficient sessions.
 
+mod prefix;
+
 use std::collections::BTreeSet;
 
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::Needs::*;
 use super::{RARE_CRON, address, console_routes};
@@ -26,10 +28,12 @@ const ACT: &str = "/apps/{app}/act";
 const BULK: &str = "/apps/{app}/bulk-actions";
 const EDIT: &str = "/apps/{app}/tasks/{id}/edit";
 
-const PAGES: [(&str, Needs); 25] = [
+const PAGES: [(&str, Needs); 27] = [
     ("/assets/{name}", Nothing),
     ("/preferences", Nothing),
     ("/login", Nothing),
+    ("/login/sso", Nothing),
+    ("/login/sso/callback", Nothing),
     ("/", AnySession),
     ("/apps/{app}", Viewer),
     (TASKS, Viewer),
@@ -176,10 +180,9 @@ async fn contents(rig: &Rig) -> Vec<Vec<String>> {
     contents
 }
 
-#[tokio::test]
-async fn each_route_needs_its_role_and_each_form_its_token() {
-    let rig = Rig::new(Engine::Sqlite).await.with_accounts();
-    let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
+/// Adds the tasks that [`FORMS`] act on, and returns the data of `secret`. It needs a server and a
+/// worker.
+async fn add_tasks(rig: &Rig) -> Value {
     let data = json!({"do": [{"gate": "never"}]});
     rig.add("secret", data.clone(), json!({"cronString": RARE_CRON})).await;
     rig.add("pinned", json!({}), json!({"status": 2, "canaryVersion": "v2"})).await;
@@ -191,6 +194,25 @@ async fn each_route_needs_its_role_and_each_form_its_token() {
     rig.until_task("failed", "4|1").await;
     rig.until("SELECT COUNT(*) FROM Task WHERE id = 'secret' AND nextTriggerTime > '2090'", &["1"])
         .await;
+    data
+}
+
+async fn all_steps(rig: &Rig, admin: &ConsoleClient, data: &Value) -> Vec<Step> {
+    let editor = admin.get(&address(EDIT, "secret")).await;
+    Step::all(&[
+        ("{cron}", RARE_CRON.into()),
+        ("{data}", data.to_string()),
+        ("{revision}", hidden_field(&editor, "revision").unwrap()),
+        ("{worker}", rig.sql("SELECT id FROM TaskWorker").await.concat()),
+        ("{host}", rig.sql("SELECT host FROM TaskWorker").await.concat()),
+    ])
+}
+
+#[tokio::test]
+async fn each_route_needs_its_role_and_each_form_its_token() {
+    let rig = Rig::new(Engine::Sqlite).await.with_accounts();
+    let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
+    let data = add_tasks(&rig).await;
 
     let mut users = Vec::new();
     for (name, has) in
@@ -200,14 +222,7 @@ async fn each_route_needs_its_role_and_each_form_its_token() {
     }
     let (viewer, admin) = (&users[1].2, &users[3].2);
     assert_all_routes_and_actions_are_listed(admin).await;
-    let editor = admin.get(&address(EDIT, "secret")).await;
-    let steps = Step::all(&[
-        ("{cron}", RARE_CRON.into()),
-        ("{data}", data.to_string()),
-        ("{revision}", hidden_field(&editor, "revision").unwrap()),
-        ("{worker}", rig.sql("SELECT id FROM TaskWorker").await.concat()),
-        ("{host}", rig.sql("SELECT host FROM TaskWorker").await.concat()),
-    ]);
+    let steps = all_steps(&rig, admin, &data).await;
     let outsiders = without_a_session(&api, viewer).await;
     let other_session = ConsoleClient::signed_in(&api, "admin").await;
     let bad_tokens = [None, Some(String::new()), other_session.form_token]
@@ -250,7 +265,8 @@ async fn each_route_needs_its_role_and_each_form_its_token() {
         let user = if step.needs == Nothing { nobody } else { user };
         let changes = format!("SELECT COUNT(*) FROM TaskAudit WHERE actor = '{who}'");
         let earlier = rig.sql(&changes).await;
-        let leads_on = step.form.is_some() || step.path == "/preferences";
+        let leads_on =
+            step.form.is_some() || step.path == "/preferences" || step.path.contains("/sso");
         step.expect(user, who, if leads_on { 303 } else { 200 }).await;
         let is_change = step.form.is_some() && step.needs > Viewer;
         assert_eq!(rig.sql(&changes).await != earlier, is_change, "{} {:?}", step.path, step.form);

@@ -14,9 +14,10 @@ use crate::web::auth::cookies::Cookies;
 
 const COOKIE_PREFIX: &str = "taskbell_sso_";
 const LIFETIME: Duration = Duration::minutes(15);
-/// With these limits, the cookies and a session fit the 8 KB that proxies allow for a header.
-const MAX_PENDING: usize = 3;
-const MAX_BACK_BYTES: usize = 1000;
+/// With a session, the cookies must fit the 8 KB that proxies allow for one header of a request.
+const MAX_TOTAL_BYTES: usize = 4000;
+/// With a session, the redirect back must fit the 4 KB that nginx allows for a response's headers.
+const MAX_BACK_BYTES: usize = 700;
 
 #[derive(Serialize, Deserialize)]
 pub struct PendingSignIn {
@@ -28,11 +29,13 @@ pub struct PendingSignIn {
 }
 
 impl PendingSignIn {
+    /// An address that is too long loses its query.
     pub fn new(back: &str) -> Self {
-        let fits = percent_encode(&serde_json::json!(back).to_string()).len() <= MAX_BACK_BYTES;
+        let fits = |back: &&str| back.len() <= MAX_BACK_BYTES;
+        let back = Some(back).filter(fits).or(back.split('?').next().filter(fits));
         Self {
             authorization: Authorization::random(),
-            back: if fits { back.to_owned() } else { String::new() },
+            back: back.unwrap_or_default().to_owned(),
             until: Timestamp::now() + LIFETIME.unsigned_abs(),
         }
     }
@@ -42,11 +45,15 @@ impl PendingSignIn {
         let names = cookies.names().filter(|name| name.starts_with(COOKIE_PREFIX));
         let mut others = Vec::from_iter(names.map(str::to_owned));
         others.sort_by_cached_key(|name| Reverse(Self::read(cookies, name).map(|it| it.until)));
-        for name in others.iter().skip(MAX_PENDING - 1) {
-            cookies.remove_at(START_PATH, name);
-        }
         let name = cookie_name(&self.authorization.state);
         cookies.set_signed_at(START_PATH, &name, serde_json::json!(self).to_string(), LIFETIME);
+        let mut total = size(cookies, &name);
+        for other in &others {
+            total += size(cookies, other);
+            if total > MAX_TOTAL_BYTES {
+                cookies.remove_at(START_PATH, other);
+            }
+        }
     }
 
     /// Removes and returns the sign-in that this browser has started with `state`.
@@ -61,6 +68,10 @@ impl PendingSignIn {
     fn read(cookies: &Cookies, name: &str) -> Option<Self> {
         serde_json::from_str(&cookies.signed(name)?).ok()
     }
+}
+
+fn size(cookies: &Cookies, name: &str) -> usize {
+    name.len() + percent_encode(cookies.plain(name).unwrap_or_default()).len()
 }
 
 fn cookie_name(state: &str) -> String {
