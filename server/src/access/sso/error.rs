@@ -31,13 +31,20 @@ pub enum ProviderError {
 }
 
 impl ProviderError {
-    /// An OAuth error, from a redirect or from the token endpoint.
+    /// An OAuth error in the provider's redirect.
     pub fn refusal(sso: &Sso, code: &str, description: Option<&str>) -> Self {
         let text = description.map_or(code.to_owned(), |more| format!("{code} ({more})"));
-        // Keycloak answers a wrong secret with `unauthorized_client`.
-        match code {
-            "invalid_client" | "unauthorized_client" => Self::ClientRefused(clean(sso, &text)),
-            _ => Self::Refused(clean(sso, &text)),
+        Self::Refused(clean(sso, &text))
+    }
+
+    /// An OAuth error from the token endpoint.
+    pub(super) fn token_refusal(sso: &Sso, code: &str, description: Option<&str>) -> Self {
+        match (code, Self::refusal(sso, code, description)) {
+            // Keycloak answers a wrong secret with `unauthorized_client`.
+            ("invalid_client" | "unauthorized_client", Self::Refused(text)) => {
+                Self::ClientRefused(text)
+            }
+            (_, other) => other,
         }
     }
 
@@ -79,7 +86,7 @@ mod tests {
     fn a_refusal_that_quotes_the_secret_is_shown_without_it() {
         let basic = STANDARD.encode("taskbell:hunter2%2B%2F%3D");
         let quote = format!("hunter2+/=\nhunter2%2B%2F%3D {basic}");
-        let error = ProviderError::refusal(&Sso::sample([]), "invalid_client", Some(&quote));
+        let error = ProviderError::token_refusal(&Sso::sample([]), "invalid_client", Some(&quote));
         let expected = "sso.client_secret: invalid_client (*** *** ***)";
         assert!(error.to_string().ends_with(expected), "{error}");
     }

@@ -117,7 +117,7 @@ impl Provider {
         answer.map_err(|error| match error {
             RequestTokenError::ServerResponse(refusal) => {
                 let description = refusal.error_description().map(String::as_str);
-                ProviderError::refusal(sso, refusal.error().as_ref(), description)
+                ProviderError::token_refusal(sso, refusal.error().as_ref(), description)
             }
             other => ProviderError::unavailable(sso, "a token", &other),
         })

@@ -15,7 +15,7 @@ pub async fn check(config: &Config, timeout: Duration) -> Vec<CheckResult> {
     let Some(sso) = &config.access.sso else { return Vec::new() };
     let mut results = match with_timeout(timeout, Provider::discover(sso)).await {
         Ok(provider) => {
-            let found = format!("{} answers, and has {} keys", sso.issuer, provider.keys);
+            let found = format!("{} answers; signing keys: {}", sso.issuer, provider.keys);
             vec![CheckResult::ok(PROVIDER, found), client(sso, &provider, timeout).await]
         }
         Err(cause) => {
@@ -50,9 +50,16 @@ async fn client(sso: &Sso, provider: &Provider, timeout: Duration) -> CheckResul
             error,
             "check that this machine can reach the token endpoint",
         ),
-        _ => CheckResult::ok(
-            CLIENT,
-            format!("the secret was not refused; the redirect URI must be {}", sso.redirect_url),
-        ),
+        Err(ProviderError::Refused(answer)) if answer.starts_with("invalid_grant") => {
+            let redirect_url = &sso.redirect_url;
+            let found =
+                format!("the secret was not refused; the redirect URI must be {redirect_url}");
+            CheckResult::ok(CLIENT, found)
+        }
+        other => {
+            let answer = other.map_or_else(|error| error.to_string(), |_| "it was accepted".into());
+            let found = format!("a made-up code did not get invalid_grant: {answer}");
+            CheckResult::warning(CLIENT, found, "check sso.client_auth, and try to sign in")
+        }
     }
 }
