@@ -66,7 +66,7 @@ async fn installations_on_one_host_keep_their_own_pages_and_sessions() {
     // The inner installation gets the outer one's cookies too, and they have the same secret.
     for (url, user, ..) in sites.iter().rev() {
         b = Browser::new(b.driver, url);
-        b.open("/").await;
+        b.open("/apps/shop/new-task").await;
         b.click(&summary(user)).await;
         b.press(&button("Sign out")).await;
         b.sees(HEADING, "Sign in").await;

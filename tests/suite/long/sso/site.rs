@@ -149,6 +149,8 @@ impl Site {
 
     /// First ends the browser's sessions, here and at the provider.
     pub async fn open_afresh(&self, b: &Browser) {
+        // A page that refreshes itself would log an error once its session is gone.
+        b.driver.post("/url", json!({"url": "about:blank"})).await.unwrap();
         b.driver.devtools("Network.clearBrowserCookies", json!({})).await;
         b.open("/").await;
     }
