@@ -1,7 +1,7 @@
 # The default target is the `taskbell` command; `--target example` is the worker in examples/.
 
 # The slim image has the C compiler that SQLite, ring and aws-lc-sys need.
-FROM rust:1-slim-bookworm AS build
+FROM rust:1.95-slim-bookworm AS build
 WORKDIR /src
 COPY . .
 # The caches are not part of the layer, so the binaries are copied out of them.

@@ -40,8 +40,13 @@ jobs:
           # A registry takes only lower case.
           printf '%s\n' "version=$version" "image=ghcr.io/${GITHUB_REPOSITORY,,}" >>"$GITHUB_OUTPUT"
 
+  ci:
+    permissions:
+      contents: read
+    uses: ./.github/workflows/ci.yml
+
   binary:
-    needs: version
+    needs: [version, ci]
     strategy:
       matrix:
         # A binary runs on the glibc that built it and on later ones. These images have 2.28, and the

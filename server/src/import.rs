@@ -29,6 +29,8 @@ use taskbell_core::time;
 
 use self::ids::ReadableId;
 
+const FILE_NOT_FOUND: &str = "is not found; name it too, or pass --classpath, if jobs depend on it";
+
 /// The information that an import needs in addition to its source.
 #[derive(Clone, Debug)]
 pub struct ImportOptions {
@@ -109,7 +111,7 @@ pub struct Plan {
     pub jobs: Vec<Job>,
     pub handlers: BTreeMap<Name, Handler>,
     pub notes: Vec<Note>,
-    /// The jobs that cannot be read. Those that have no equivalent in Taskbell are in `notes`.
+    /// The jobs that cannot be read, and Quartz's triggers that no schedule fits.
     pub errors: Vec<Note>,
     /// By generated id. It includes the parents that are not in this import.
     pub(crate) readable_ids: BTreeMap<String, ReadableId>,
@@ -159,6 +161,11 @@ impl Job {
 }
 
 impl Plan {
+    /// A file that the source refers to, and whose jobs the plan therefore lacks.
+    pub fn missing_file(&self) -> Option<&str> {
+        self.notes.iter().find(|note| note.reason == FILE_NOT_FOUND).map(|note| &*note.setting)
+    }
+
     fn note(&mut self, place: &str, setting: &str, reason: impl ToString) {
         self.notes.push(Note::new(place, setting, reason));
     }

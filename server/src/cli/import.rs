@@ -86,6 +86,16 @@ pub async fn run(mut args: Args) -> Result<()> {
         plan.note_absent_parents();
         let batches = target.batches(&plan, &args).await?;
 
+        if let Some(file) = plan.missing_file().filter(|_| args.prune)
+            && let results = batches.apply(true).await?
+            && let Some(orphan) = results.iter().find(|result| result.change == Change::Deleted)
+        {
+            bail!(Exit::Conflict.because(format!(
+                "--prune would delete {}, whose job may be in {file}, which is not found: pass \
+                 --classpath, or delete the task with `taskbell task rm`",
+                orphan.id
+            )));
+        }
         // Nothing can be refused if there are no orphans, or if a flag says what to do with them.
         let may_run_twice = batches.may_have_orphans() && !args.keep_orphans && !args.prune;
         let is_previewed = args.dry_run || may_run_twice;
@@ -113,7 +123,8 @@ fn duplicate_run_warning(results: &[ApplyResult]) -> Option<String> {
     let new = first(Change::Created)?;
     Some(format!(
         "{old} is no longer in the source and {new} is new, so one job may run twice: pass \
-         --prune to delete each task that a --dry-run shows as orphaned, or --keep-orphans"
+         --prune to delete each task that a --dry-run shows as orphaned, or --keep-orphans; if this \
+         is another installation, give it a --prefix instead"
     ))
 }
 

@@ -23,7 +23,7 @@ const SERIALIZED: &str = "is a serialized Java object, so the task arrives pause
 
 /// Why a trigger gets no task.
 enum Obstacle {
-    /// It has no equivalent, or nothing left to do. Holds the setting and the reason.
+    /// It has nothing left to do. Holds the setting and the reason.
     LeftOut(&'static str, String),
     Invalid(Invalid),
 }
@@ -36,6 +36,11 @@ impl From<Invalid> for Obstacle {
 
 fn left_out(setting: &'static str, reason: impl ToString) -> Obstacle {
     Obstacle::LeftOut(setting, reason.to_string())
+}
+
+/// It stops the import, because the job would silently never run.
+fn no_equivalent(setting: &'static str, reason: impl ToString) -> Obstacle {
+    Invalid::new(setting, reason.to_string()).into()
 }
 
 pub fn read(rows: &QuartzRows, setup: &ImportOptions) -> Plan {

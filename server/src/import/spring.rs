@@ -42,6 +42,10 @@ pub struct Properties {
     by_path: BTreeMap<Path, Property>,
     /// The values by their keys' original spelling, which some placeholders must match exactly.
     by_spelling: HashMap<Vec<String>, String>,
+    /// What the files of XML's placeholder configurers set, by exact key. These win over the documents.
+    overriding: HashMap<String, String>,
+    /// Likewise, for the configurers that the documents win over.
+    fallbacks: HashMap<String, String>,
     documents: usize,
     /// The total size of all keys and values.
     bytes: usize,

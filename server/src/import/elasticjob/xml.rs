@@ -1,5 +1,7 @@
 //! Reads the jobs in Spring's XML, in the namespaces of ElasticJob 1, 2 and 3.
 
+use std::collections::HashMap;
+
 use taskbell_core::task::Invalid;
 
 use super::settings::{self, Settings};
@@ -40,9 +42,14 @@ fn resolved(text: &str, properties: &Properties) -> String {
 }
 
 pub fn add_jobs(beans: &[Bean], properties: &Properties, setup: &ImportOptions, plan: &mut Plan) {
+    let last_files: HashMap<_, _> =
+        beans.iter().filter_map(|bean| Some((bean.element.attribute("id")?, &bean.file))).collect();
     for Bean { file, element } in beans {
         let place = element.attribute("id").unwrap_or(file);
-        if is_elasticjobs(element, &JOBS) {
+        let later_file = last_files.get(place).filter(|last| **last != file);
+        if let Some(later) = later_file.filter(|_| is_elasticjobs(element, &JOBS)) {
+            plan.note(file, place, format!("is replaced by the bean of that id in {later}"));
+        } else if is_elasticjobs(element, &JOBS) {
             add_job(element, place, beans, properties, setup, plan);
         } else if is_elasticjobs(element, &REGISTRIES) {
             plan.note(file, &element.name, settings::REGISTRY);

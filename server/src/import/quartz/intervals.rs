@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use taskbell_core::task::Invalid;
 
-use super::{Obstacle, left_out};
+use super::{Obstacle, no_equivalent};
 use crate::import::Timing;
 
 const DAY_SECONDS: u64 = 86_400;
@@ -62,7 +62,7 @@ pub fn by_calendar(
         ("YEAR", 1) if is_in_each_month || start.month() != 2 => in_months(12),
         _ => {
             let reason = format!("no cron fires every {count} {unit} from {}", start.date());
-            return Err(left_out("CAL_INT", reason));
+            return Err(no_equivalent("CAL_INT", reason));
         }
     })
 }
@@ -102,7 +102,7 @@ pub fn daily(
     };
     let crons = patterns.iter().enumerate().map(cron).collect::<Option<Vec<_>>>();
     let crons = crons.filter(|crons| (1..=MAX_CRONS).contains(&crons.len()));
-    crons.ok_or_else(|| left_out("DAILY_I", format!("no cron fires every {interval} {unit}")))
+    crons.ok_or_else(|| no_equivalent("DAILY_I", format!("no cron fires every {interval} {unit}")))
 }
 
 fn numbers(list: &str) -> Option<Vec<u8>> {

@@ -10,7 +10,7 @@ use taskbell_core::task::Invalid;
 use taskbell_core::task::options::{Misfire, Text, Until};
 use taskbell_core::time::{self, zone};
 
-use super::{Obstacle, intervals, left_out};
+use super::{Obstacle, intervals, left_out, no_equivalent};
 use crate::import::{Draft, ImportOptions, Timing};
 
 /// Quartz's default, which is also Taskbell's. The tables do not hold the real setting.
@@ -65,10 +65,10 @@ pub fn drafts(
 ) -> Result<Vec<Draft>, Obstacle> {
     let next = instant("NEXT_FIRE_TIME", trigger.next_millis)?;
     let times = Times {
-        start: instant("START_TIME", trigger.start_millis)?.unwrap_or_default(),
+        start: instant("START_TIME", trigger.start_millis)?.unwrap_or(Timestamp::UNIX_EPOCH),
         next: next.ok_or_else(|| left_out("NEXT_FIRE_TIME", "it has ended"))?,
         // `new Date(Long.MAX_VALUE)` is a way to say that there is no end.
-        end: instant("END_TIME", trigger.end_millis).unwrap_or_default(),
+        end: instant("END_TIME", trigger.end_millis).unwrap_or(None),
         handover: setup.start.filter(|start| *start > setup.now && !is_stopped),
         misfire: trigger.misfire,
     };
@@ -94,18 +94,21 @@ pub fn drafts(
             vec![(String::new(), timing)]
         }
         QuartzSchedule::DailyInterval { repeats: 0.., .. } => {
-            return Err(left_out("DAILY_I", "a daily trigger's repeat count has no counterpart"));
+            return Err(no_equivalent(
+                "DAILY_I",
+                "a daily trigger's repeat count has no counterpart",
+            ));
         }
         QuartzSchedule::DailyInterval { interval, unit, weekdays, window, .. } => {
             times.bound(times.end, &mut draft)?;
             intervals::daily(*interval, unit, weekdays, window)?
         }
         QuartzSchedule::Other(kind) if kind == "BLOB" => {
-            return Err(left_out("BLOB", "it is a serialized Java object"));
+            return Err(no_equivalent("BLOB", "it is a serialized Java object"));
         }
         QuartzSchedule::Other(kind) => {
             let reason = format!("the type {kind} is not known, or its second row is missing");
-            return Err(left_out("TRIGGER_TYPE", reason));
+            return Err(no_equivalent("TRIGGER_TYPE", reason));
         }
     };
     // A recurring task starts with its next fire time, where Quartz would catch up.

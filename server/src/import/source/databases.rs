@@ -9,6 +9,7 @@ use taskbell_backends::store::{Store, StoreError, StoreOptions};
 use taskbell_core::name::Name;
 use taskbell_core::secret::Secret;
 use taskbell_migrations::{Target, is_missing_table};
+use url::Url;
 
 use super::LoadedSource;
 use crate::import::error::ImportError;
@@ -117,7 +118,9 @@ pub async fn read_quartz(
         note("the tables hold several schedulers: give each its own --prefix or --app");
     }
     let rows = store.admin().quartz_rows(&tables, name).await.map_err(failure)?;
-    Ok(LoadedSource::new(&format!("quartz {name}"), quartz::read(&rows, setup)))
+    // Spring Boot gives every scheduler the same name.
+    let database = Url::parse(url.expose()).map(|url| url.path().to_owned()).unwrap_or_default();
+    Ok(LoadedSource::new(&format!("quartz {name}{database}"), quartz::read(&rows, setup)))
 }
 
 fn missing_table(MissingTable { name, prefixes }: MissingTable) -> ImportError {

@@ -10,7 +10,7 @@ use encoding_rs::Encoding;
 use super::xml::{self, Element};
 use super::{Document, Properties, resources};
 use crate::import::error::invalid;
-use crate::import::{Note, input, properties_file};
+use crate::import::{FILE_NOT_FOUND, Note, input, properties_file};
 
 const MAX_FILES: usize = 200;
 /// Stops a cycle of parents.
@@ -55,6 +55,7 @@ pub(super) struct Placeholders {
     pub documents: Vec<Document>,
     /// They win over the application's other properties.
     pub overrides: bool,
+    order: i64,
 }
 
 pub(super) struct Loader<'a> {
@@ -118,8 +119,7 @@ impl Loader<'_> {
     fn find(&mut self, location: &str, beside: Option<&Path>, file: &str) -> Vec<PathBuf> {
         let found = self.environment.resolve(location).and_then(|resolved| {
             let files = resources::find(resolved.text.trim(), beside, &self.classpath);
-            let missing = "is not found; name it too, or pass --classpath, if jobs depend on it";
-            if files.is_empty() { Err(missing.into()) } else { Ok(files) }
+            if files.is_empty() { Err(FILE_NOT_FOUND.into()) } else { Ok(files) }
         });
         found.unwrap_or_else(|reason| {
             // A URL may hold a password.
@@ -129,7 +129,7 @@ impl Loader<'_> {
         })
     }
 
-    /// In the order of the files. The first configurer that knows a key fills it in.
+    /// By their `order`, and then in that of the files. The first configurer that knows a key fills it in.
     pub fn placeholders(&mut self) -> Result<Vec<Placeholders>> {
         let beans = std::mem::take(&mut self.loaded.beans);
         let mut all = Vec::new();
@@ -143,10 +143,14 @@ impl Loader<'_> {
             }
         }
         self.loaded.beans = beans;
+        all.sort_by_key(|configurer| configurer.order);
         Ok(all)
     }
 
     fn configurer(&mut self, own: &[&Element], beans: &[Bean], file: &str) -> Result<Placeholders> {
+        if values(own, &["placeholderPrefix"]).iter().any(|prefix| prefix != "${") {
+            Err(invalid(file)("placeholderPrefix: only placeholders in ${…} are filled in"))?;
+        }
         let properties = property(own, "properties");
         let reference = values(own, &["properties-ref"]).pop();
         let reference = reference.as_deref().or(properties.and_then(|it| it.attribute("ref")));
@@ -165,7 +169,8 @@ impl Loader<'_> {
             }
         }
         let overrides = values(own, &["local-override", "localOverride"]) == ["true"];
-        Ok(Placeholders { documents, overrides })
+        let order = values(own, &["order"]).pop().and_then(|text| text.parse().ok());
+        Ok(Placeholders { documents, overrides, order: order.unwrap_or(i64::MAX) })
     }
 }
 

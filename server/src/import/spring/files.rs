@@ -72,12 +72,16 @@ pub fn read(
     let mut loader =
         Loader { environment, profiles: &profiles, classpath, loaded: Loaded::default() };
     xml_files.iter().try_for_each(|(file, bytes)| loader.load(file, bytes))?;
-    let (mut below, mut above) = (Vec::new(), Vec::new());
-    for Placeholders { documents, overrides } in loader.placeholders()?.into_iter().rev() {
-        if overrides { &mut above } else { &mut below }.extend(documents);
+    let mut properties = merged(&[&all, &typed])?;
+    for Placeholders { documents, overrides, .. } in loader.placeholders()?.into_iter().rev() {
+        let entries = Vec::from_iter(documents.into_iter().flat_map(|document| document.entries));
+        properties.bytes += entries.iter().map(|(key, it)| key.len() + it.len()).sum::<usize>();
+        if overrides { &mut properties.overriding } else { &mut properties.fallbacks }
+            .extend(entries);
     }
+    let typed = Properties::of_one(&typed[0]);
+    properties.overriding.retain(|key, _| typed.in_documents(key).is_none());
     let Loaded { beans, notes, files: more, bytes, .. } = loader.loaded;
-    let mut properties = merged(&[&below, &all, &above, &typed])?;
     properties.notes.extend(notes);
     properties.bytes += bytes;
     // Report the profiles, because production often selects them outside the files.

@@ -39,9 +39,13 @@ impl Properties {
         }
     }
 
+    fn value_of(&self, key: &str) -> Option<&String> {
+        self.overriding.get(key).or_else(|| self.in_documents(key)).or(self.fallbacks.get(key))
+    }
+
     /// Only a lower-case key with dashes matches other spellings, so `${JOB_CRON}` does not find
     /// `job-cron`. Every key matches its environment variable.
-    fn value_of(&self, key: &str) -> Option<&String> {
+    pub(super) fn in_documents(&self, key: &str) -> Option<&String> {
         self.by_spelling.get(&[variable_name(key)][..]).or_else(|| {
             match key.contains(|c: char| c.is_uppercase() || c == '_') {
                 true => self.by_spelling.get(&parts(key)),

@@ -56,6 +56,17 @@ impl Session {
     }
 }
 
+/// Users may also reach a server directly, over plain HTTP. Single sign-on returns only to
+/// `public_url`.
+fn is_https(headers: &HeaderMap, config: &Config) -> bool {
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let public = config.public_url.as_ref().and_then(|url| url.strip_prefix("https://"));
+    header("x-forwarded-proto").is_some_and(|proto| proto.starts_with("https"))
+        || public.is_some_and(|rest| {
+            config.access.sso.is_some() || rest.split('/').next() == header("host")
+        })
+}
+
 fn account_digest(account: &Account) -> String {
     digest(&["session", account.hash.expose()])
 }
@@ -92,10 +103,7 @@ impl Cookies {
         // the same secret.
         let key = (config.access.cookie_secret.as_ref())
             .map(|secret| Key::from(&Sha512::digest(format!("{}{prefix}", secret.expose()))));
-        let is_https = headers
-            .get("x-forwarded-proto")
-            .is_some_and(|proto| proto.as_bytes().starts_with(b"https"));
-        Self { jar, key, is_https, prefix }
+        Self { jar, key, is_https: is_https(headers, config), prefix }
     }
 
     pub fn plain(&self, name: &str) -> Option<&str> {
@@ -116,7 +124,8 @@ impl Cookies {
         let session: Session = serde_json::from_str(&self.signed(SESSION)?).ok()?;
         let (seal, roles) = match &session.groups {
             Some(groups) => {
-                let (sso, person) = (access.sso.as_ref()?, Person::of(&session.actor, groups));
+                let (sso, person) =
+                    (access.sso.as_ref()?, Person::from_cookie(&session.actor, groups));
                 (person.seal(sso, access), person.roles(sso, access))
             }
             None => {

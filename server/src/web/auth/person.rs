@@ -29,18 +29,23 @@ impl Person {
     pub fn new(identity: &Identity, sso: &Sso, access: &Access) -> Self {
         let actor = identity.actor();
         let mut roles = Roles::default();
-        let mut groups = Vec::from_iter(&identity.groups);
-        groups.sort_by_cached_key(|group| {
-            let more = sso.groups.get(*group).map(|more| roles.highest(more));
-            let has_no_role = more.is_none();
-            let adds_nothing = more.is_none_or(|more| std::mem::replace(&mut roles, more) == roles);
-            (has_no_role, adds_nothing)
-        });
+        let (mut deciding, mut with_role, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        for group in &identity.groups {
+            match sso.groups.get(group).map(|own| roles.highest(own)) {
+                Some(higher) if higher != roles => {
+                    roles = higher;
+                    deciding.push(group);
+                }
+                Some(_) => with_role.push(group),
+                None => others.push(group),
+            }
+        }
+        let mut groups = [deciding, with_role, others].concat();
         groups.truncate(MAX_BYTES.saturating_sub(percent_encode(&actor).len()) / GROUP_CHARS);
         Self { actor, groups: groups.into_iter().map(|it| group_digest(it, access)).collect() }
     }
 
-    pub fn of(actor: &str, groups: &str) -> Self {
+    pub fn from_cookie(actor: &str, groups: &str) -> Self {
         Self { actor: actor.to_owned(), groups: groups.to_owned() }
     }
 

@@ -24,7 +24,9 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Form<T> {
 pub fn go_back(cx: &PageContext, address: &str) -> Redirect {
     let is_local = address.strip_prefix('/').is_some_and(|rest| !rest.starts_with(['/', '\\']));
     let is_valid = !address.contains(char::is_whitespace) && HeaderValue::try_from(address).is_ok();
-    match is_local && is_valid && cx.prefix.strip(address).is_some() {
+    let path = address.split(['?', '#']).next().unwrap_or_default().to_lowercase();
+    let goes_up = path.replace("%2e", ".").split(['/', '\\']).any(|segment| segment == "..");
+    match is_local && is_valid && !goes_up && cx.prefix.strip(address).is_some() {
         true => Redirect::to(address),
         false => Redirect::to(&cx.url("/")),
     }

@@ -6,6 +6,7 @@ use axum::Extension;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
+use taskbell_backends::log_limit::should_log;
 use taskbell_core::limits::truncate;
 use taskbell_core::say;
 use tracing::{info, warn};
@@ -73,6 +74,9 @@ pub async fn callback(
     };
     if let Some(code) = &query.error {
         let error = ProviderError::refusal(sso, code, query.error_description.as_deref());
+        if should_log(&["sso refusal"]) {
+            warn!(%error, "the provider refused a sign-in");
+        }
         return failed(&cx, &back, error.into());
     }
     let address = client_address(&headers, &connection, access);

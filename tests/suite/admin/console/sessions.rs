@@ -124,6 +124,8 @@ async fn back_stays_on_this_site(admin: &ConsoleClient) {
     let foreign = [
         "https://other.example/",
         "//other.example",
+        "/apps/../other",
+        "/apps/%2E%2e/other",
         "/\\other.example",
         "\\\\other.example",
         "/\t/other.example",

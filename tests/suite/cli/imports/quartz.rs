@@ -24,12 +24,12 @@ const ZONE: &str = "Europe/Paris";
 
 const NOT_CARRIED: &str = "trigger broken: ERROR, job broken: concurrent runs, \
     job mail: concurrent runs, trigger count: MISFIRE_INSTR, trigger ctt: time zone, \
-    trigger custom: BLOB, trigger fiveMonths: CAL_INT, trigger lenient: cron, \
-    trigger sevenMinutes: DAILY_I, trigger workdays: calendar holidays, \
+    trigger lenient: cron, trigger workdays: calendar holidays, \
     job report: concurrent runs, trigger running: TRIGGER_STATE, \
     job settle: @PersistJobDataAfterExecution, quartztables.Jobs$Broken: class, \
     quartztables.Jobs$Report: class, quartztables.Jobs$Settle: class, group eu: paused, \
-    trigger running: EXECUTING";
+    trigger running: EXECUTING, trigger custom: BLOB, trigger fiveMonths: CAL_INT, \
+    trigger sevenMinutes: DAILY_I";
 
 /// Makes 1,200 more of the one-shot trigger `once`, each with data of its own.
 const MANY_ORDERS: &str = "CREATE TABLE n (n int); \
@@ -88,6 +88,9 @@ async fn tasks_fire_when_quartz_would_and_run_with_their_data() {
     let stderr = shell.exits(5, &import, &[]).await.stderr;
     assert!(stderr.contains("--scheduler: choose one of legacy, shop"), "{stderr}");
     let import = format!("{import} --scheduler shop");
+    let stderr = shell.exits(5, &import, &[]).await.stderr;
+    assert!(stderr.contains("error: trigger fiveMonths: CAL_INT"), "{stderr}");
+    let import = format!("{import} --skip-invalid");
     shell.ok(&format!("{import} --dry-run")).await;
     assert_eq!(rig.imported_state().await, [[""; 0]; 3]);
 
@@ -166,6 +169,9 @@ async fn serialized_data_is_listed_and_tables_may_have_other_names() {
 async fn more_triggers_than_fit_a_request_are_imported_and_pruned() {
     let (rig, (quartz, _)) = tokio::join!(Rig::mysql(), filled_by_quartz("QRTZ_"));
     sql(&quartz, MANY_ORDERS).await;
+    let end_odd_ones = "UPDATE QRTZ_TRIGGERS SET TRIGGER_STATE = 'COMPLETE' \
+        WHERE TRIGGER_NAME IN ('custom', 'fiveMonths', 'sevenMinutes')";
+    sql(&quartz, end_odd_ones).await;
     let (shell, import) =
         (shell(&rig, &quartz), "import quartz --zone UTC --paused --scheduler shop");
     let orders = "SELECT COUNT(*), COUNT(DISTINCT dataMap), MIN(id) FROM Task \

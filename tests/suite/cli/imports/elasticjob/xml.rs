@@ -125,10 +125,45 @@ async fn a_value_that_cannot_be_known_stops_the_import() {
     for (text, error) in [
         (VERSION_3.to_owned(), "mail: job-parameter: nothing sets ${to}"),
         (VERSION_3.replace("${to}", "#{mail.to}"), "mail: job-parameter: is a Spring expression"),
+        (
+            VERSION_3.replace("location=", r#"placeholderPrefix="$[" location="#),
+            "placeholderPrefix: only",
+        ),
         (VERSION_3.replace("</props>", ""), "jobs.xml: is not XML"),
     ] {
         let file = rig.file("jobs.xml", text);
         let output = Shell::beside(&rig).exits(5, "import elasticjob --paused", &[&file]).await;
         assert!(output.stderr.contains(error), "{output:?}");
     }
+}
+
+#[tokio::test]
+async fn keys_orders_and_repeated_ids_count_as_in_spring_and_a_missing_file_prunes_nothing() {
+    let rig = Rig::new(Engine::Sqlite).await;
+    let beans = |content: String| {
+        let job = r#"xmlns:j="http://www.dangdang.com/schema/ddframe/job""#;
+        let context = r#"xmlns:c="http://www.springframework.org/schema/context""#;
+        format!("<beans {job} {context}>{content}</beans>")
+    };
+    let job = |id, key| {
+        format!(
+            r#"<j:simple id="{id}" class="A" cron="0 0 ${{{key}}} * * ?" sharding-total-count="1"/>"#
+        )
+    };
+    rig.file("default.properties", "job.1-1=3\njob.11=4\nJOB_1_1=5\nhour=6");
+    rig.file("prod.properties", "hour=7");
+    let more = rig.file("more.xml", beans(job("b", "hour") + &job("c", "job.11")));
+    let rest = r#"<c:property-placeholder location="classpath:default.properties" order="2"/>
+        <c:property-placeholder location="classpath:prod.properties" order="1"/>
+        <import resource="more.xml"/>"#;
+    let main = rig.file("main.xml", beans(job("a", "job.1-1") + &job("b", "job.11") + rest));
+    let (shell, import) = (Shell::beside(&rig), "import elasticjob --zone UTC --paused --prune");
+    shell.exits(0, import, &[&main]).await;
+    let crons = ["a|0 0 3 * * ?", "b|0 0 7 * * ?", "c|0 0 4 * * ?"];
+    assert_eq!(rig.imported("cronString").await, crons);
+
+    fs::remove_file(more).unwrap();
+    let stderr = shell.exits(6, import, &[&main]).await.stderr;
+    assert!(stderr.contains("would delete c, whose job may be in more.xml"), "{stderr}");
+    assert_eq!(rig.imported("cronString").await, crons);
 }
