@@ -34,6 +34,8 @@ pub use self::runs::RunStore;
 pub use self::runs::claim::limits::StartWindow;
 pub use self::runs::claim::{Claim, Claimant, Claimed, Offer, TakenOver};
 pub use self::runs::committed::{Committed, WriteFailure};
+#[cfg(feature = "admin")]
+pub use self::runs::detached::{Detached, LeaseState, Unattended};
 #[cfg(feature = "scheduler")]
 pub use self::runs::dispatch::{Dispatched, Dispatcher};
 #[cfg(feature = "scheduler")]

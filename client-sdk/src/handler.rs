@@ -29,6 +29,8 @@ pub struct HandlerOptions {
     pub(crate) defaults: Defaults,
     pub(crate) concurrency: Option<usize>,
     pub(crate) memory: u64,
+    #[cfg(feature = "remote")]
+    pub(crate) may_detach: bool,
 }
 
 impl HandlerOptions {

@@ -6,6 +6,7 @@
 //! on any server, takes them over first.
 
 mod context;
+mod detached;
 mod proxy;
 mod run;
 mod steps;
@@ -20,6 +21,7 @@ use taskbell_core::task::definition::Definition;
 use tokio::runtime::Handle;
 
 pub use self::context::ContextExt;
+pub use self::detached::{DetachExt, lease_states, may_detach};
 pub use self::proxy::{Profile, WorkerProxy};
 pub use self::run::{ClaimedRuns, RemoteOutcome, RemoteRun};
 pub use self::steps::RemoteSteps;

@@ -10,6 +10,8 @@
 //! 5. `finish` records the outcome, and `announce` publishes the runs that this has queued.
 //!    On a busy mutex, `hand_over` also claims the next waiter.
 //!
+//! A detached attempt outlives its worker, and `take_over` resumes it at the third stage.
+//!
 //! `slots`, `capacity` and `routes` decide what the worker may claim. `registry` sends heartbeats,
 //! and checks that the worker's `peers` use the same `lock_service`. `runtime` starts and stops all
 //! these parts.
@@ -40,6 +42,8 @@ mod routes;
 pub(crate) mod runtime;
 pub(crate) mod services;
 mod slots;
+#[cfg(feature = "remote")]
+mod take_over;
 mod waiters;
 
 use std::collections::BTreeMap;

@@ -190,6 +190,8 @@ const RUNS: &[Change] = &[
     column("TaskRun", "markedBy", "bigint NULL", "INTEGER"),
     column("TaskRun", "earlyOptions", "varchar(32) NULL", "TEXT"),
     column("TaskRun", "logBytes", "int NULL", "INTEGER"),
+    column("TaskRun", "detachedAs", "varchar(256) NULL", "TEXT"),
+    column("TaskRun", "waitingFor", "text NULL", "TEXT"),
     column("TaskHistory", "checkpoint", "text NULL", "TEXT"),
     column("TaskHistory", "givenData", "text NULL", "TEXT"),
     column(TASK, "firstSeenAt", "datetime(3) NULL INVISIBLE", "TEXT").after("requested"),

@@ -35,7 +35,9 @@ use taskbell_core::time::zone;
 pub use self::access::{Access, Account, TOKEN_PREFIX, check_account_name, role};
 pub use self::alerts::{Channel, Encryption, Hook, Mail, Service, Target};
 pub use self::characters::{describe_look_alike, without_source_line};
-pub use self::handler::{Action, CommandConfig, HandlerConfig, HttpConfig, Limits, PING};
+pub use self::handler::{
+    Action, CommandConfig, HandlerConfig, HttpConfig, JobConfig, Limits, PING,
+};
 pub use self::placeholder::{has_placeholder, may_have_placeholder};
 pub use self::reload::{LiveConfig, Reloader};
 pub use self::retention::Retention;

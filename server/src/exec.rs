@@ -1,9 +1,10 @@
-//! The built-in handlers of `taskbell worker`: commands, HTTP calls and the ping.
+//! The built-in handlers of `taskbell worker`: commands, HTTP calls, Kubernetes Jobs and the ping.
 
 mod accepted;
 mod command;
 mod group;
 mod http;
+pub mod kubernetes;
 mod launch;
 mod limits;
 mod payload;
@@ -19,14 +20,15 @@ mod watchdog;
 
 use std::sync::Arc;
 
-use anyhow::Context as _;
-use taskbell::remote::ContextExt;
-use taskbell::{Context, HandlerOptions, Outcome, Stop, WorkerBuilder};
+use anyhow::{Context as _, anyhow};
+use taskbell::remote::{ContextExt, may_detach};
+use taskbell::{Client, Context, HandlerOptions, Outcome, Stop, WorkerBuilder};
 use tokio::time::Instant;
 use tracing::warn;
 
 use self::command::Attempt;
 use self::http::Endpoint;
+use self::kubernetes::{JobHandler, Jobs};
 use self::launch::Launch;
 use self::report::{MAX_OUTPUT_BYTES, Verdict};
 use self::tag::AttemptTag;
@@ -35,10 +37,16 @@ use crate::config::{Action, Config, HandlerConfig, PING};
 enum Handler {
     Command(Box<Launch>),
     Http(Box<Endpoint>),
+    Job(Box<JobHandler>),
 }
 
 /// Registers the ping handler and every handler in `config`.
-pub fn add(worker: WorkerBuilder<()>, config: &Config) -> anyhow::Result<WorkerBuilder<()>> {
+pub async fn add(
+    worker: WorkerBuilder<()>,
+    client: &Client,
+    config: &Config,
+    app: &str,
+) -> anyhow::Result<WorkerBuilder<()>> {
     let mut worker = worker.handle_raw(PING, HandlerOptions::new(), |_, _| async { Ok(()) });
     if let Some(capacity) = config.memory_capacity {
         worker = worker.memory_capacity(capacity.0);
@@ -50,9 +58,25 @@ pub fn add(worker: WorkerBuilder<()>, config: &Config) -> anyhow::Result<WorkerB
             }
         }
     }
+    let (namespace, mut shared_jobs) = (&config.namespace, None);
     for (task_type, config) in &config.handlers {
-        let handler = Handler::new(&config.action);
-        let handler = Arc::new(handler.with_context(|| format!("handlers.{task_type}"))?);
+        let setting = || format!("handlers.{task_type}");
+        let handler = Arc::new(match &config.action {
+            Action::Command(command) => {
+                Handler::Command(Launch::check(command).with_context(setting)?.into())
+            }
+            Action::Http(http) => Handler::Http(Endpoint::new(http).with_context(setting)?.into()),
+            Action::Job(job) => {
+                let setting = setting() + ".kubernetes";
+                let jobs = match shared_jobs.take() {
+                    Some(jobs) => jobs,
+                    None => Jobs::new(client, namespace, app).await.context(setting.clone())?,
+                };
+                let handler =
+                    JobHandler::new(shared_jobs.insert(jobs).clone(), job, config.timeout);
+                Handler::Job(handler.map_err(|error| anyhow!("{setting}.{error:#}"))?.into())
+            }
+        });
         let run = move |_, cx| handler.clone().run(cx);
         worker = worker.handle_raw(task_type.as_str(), options(config), run);
     }
@@ -78,17 +102,13 @@ fn options(config: &HandlerConfig) -> HandlerOptions {
     {
         options = options.memory(memory.0);
     }
+    if let Action::Job(_) = config.action {
+        options = may_detach(options);
+    }
     options
 }
 
 impl Handler {
-    fn new(action: &Action) -> anyhow::Result<Self> {
-        Ok(match action {
-            Action::Command(command) => Self::Command(Launch::check(command)?.into()),
-            Action::Http(http) => Self::Http(Endpoint::new(http)?.into()),
-        })
-    }
-
     async fn run(self: Arc<Self>, cx: Context) -> Outcome {
         let payload = payload::of(&cx)?;
         let report = match &*self {
@@ -101,6 +121,7 @@ impl Handler {
                 };
                 command::run(launch, attempt, |text| cx.write_log(text), cx.cancelled()).await
             }
+            Self::Job(handler) => Box::pin(handler.run(&cx, &payload)).await.into(),
             Self::Http(endpoint) => {
                 // A wait that has begun keeps its own timeout, even if the setting is gone.
                 if accepted::is_stored(&cx).await? {

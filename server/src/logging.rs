@@ -16,7 +16,7 @@ use self::traces::Traces;
 /// Our own messages say what failed and what that means. These libraries would repeat the failure
 /// on every retry.
 const QUIET_LIBRARIES: &str = "sqlx=error,lapin=off,amq_protocol_tcp=off,zookeeper_client=off,\
-                               redis=warn,rustls=warn,hyper_util=warn,reqwest=warn";
+                               redis=warn,rustls=warn,hyper_util=warn,reqwest=warn,kube_client=off";
 
 /// Starts logging at `level`, unless `TASKBELL_LOG` overrides it. Spans are exported until the
 /// returned value is dropped.

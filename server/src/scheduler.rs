@@ -17,6 +17,7 @@
 mod app;
 mod expire_leases;
 mod heartbeat;
+mod keep_locks;
 mod open_rounds;
 mod periodic;
 mod purge;

@@ -20,12 +20,15 @@
 //! `steps` stores a handler's other steps and its waits, and `signals` wakes a suspended run.
 //! `early` checks a run that was claimed before it was due, and `hand_over` passes a mutex on.
 //! `order` wakes the next ordered task, and `requeue` ends a run's wait.
-//! `take_over` moves a remote worker's leases to another server. A task whose writes fail goes into
-//! `quarantine`, and `retrier` repeats its stages on a separate connection.
+//! `take_over` moves a remote worker's leases to another server, and a `detached` attempt's to
+//! another worker. A task whose writes fail goes into `quarantine`,
+//! and `retrier` repeats its stages on a separate connection.
 
 mod changes;
 pub(crate) mod claim;
 pub(crate) mod committed;
+#[cfg(feature = "admin")]
+pub(crate) mod detached;
 #[cfg(feature = "scheduler")]
 pub(crate) mod dispatch;
 #[cfg(feature = "scheduler")]

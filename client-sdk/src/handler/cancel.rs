@@ -27,13 +27,44 @@ pub(crate) struct Cancel {
     expiry: OnceLock<Weak<dyn Expiry>>,
     /// The minimum delay before the retry, if the handler fails.
     min_delay: OnceLock<Duration>,
+    /// The attempt's work goes on without this worker.
+    is_detached: AtomicBool,
+    /// Cancelled by a shutdown or a lost lease or lock, whatever came before. If the attempt is
+    /// detached, this worker then leaves it to another.
+    leaving: CancellationToken,
 }
 
 impl Cancel {
     /// Cancels the attempt. If it is called again, the first reason is kept.
     pub fn request(&self, reason: Ending) {
+        if matches!(reason, Ending::Interrupted | Ending::Lost(_)) {
+            self.leaving.cancel();
+        }
+        self.request_end(reason);
+    }
+
+    /// Like [`request`](Self::request), but a detached attempt ends too, whatever the reason.
+    pub fn request_end(&self, reason: Ending) {
         let _ = self.reason.set(reason);
         self.token.cancel();
+    }
+
+    pub fn set_detached(&self) {
+        self.is_detached.store(true, Ordering::SeqCst);
+    }
+
+    pub fn is_detached(&self) -> bool {
+        self.is_detached.load(Ordering::SeqCst)
+    }
+
+    pub async fn leaving(&self) {
+        self.leaving.cancelled().await;
+    }
+
+    /// Whether the attempt is detached, and no longer this worker's.
+    #[cfg(feature = "remote")]
+    pub fn is_left(&self) -> bool {
+        self.is_detached() && self.leaving.is_cancelled()
     }
 
     pub fn set_expiry(&self, expiry: Weak<dyn Expiry>) {

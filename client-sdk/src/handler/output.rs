@@ -41,6 +41,7 @@ struct State {
     excerpt: Option<String>,
     has_ended: bool,
     progress: Option<(u64, u64)>,
+    waiting_for: Option<String>,
     unsent_since: Option<Instant>,
 }
 
@@ -110,6 +111,7 @@ impl OutputBuffer {
             excerpt: None,
             has_ended: false,
             progress: None,
+            waiting_for: None,
             unsent_since: None,
         }))
     }
@@ -180,6 +182,28 @@ impl OutputBuffer {
         }
     }
 
+    #[cfg(feature = "remote")]
+    pub fn redacted(&self, text: &str) -> String {
+        self.state().redacted(text).into_owned()
+    }
+
+    /// Empties the log. What follows replaces whatever is stored.
+    #[cfg(feature = "remote")]
+    pub fn restart(&self) {
+        let mut state = self.state();
+        (state.chars, state.long, state.before_takeover) = (0, None, None);
+        state.recent.clear();
+    }
+
+    #[cfg(feature = "remote")]
+    pub fn set_waiting_for(&self, cause: Option<&str>) {
+        let cause = cause.map(|cause| self.redacted(cause));
+        let cause = cause.as_deref().map(|cause| truncate(cause, MAX_LINE_CHARS));
+        if self.state().waiting_for.as_deref() != cause {
+            self.modify().waiting_for = cause.map(str::to_owned);
+        }
+    }
+
     pub fn set_output(&self, text: &str) {
         let mut state = self.modify();
         state.output = Some(state.redacted(text).into_owned());
@@ -218,6 +242,7 @@ impl OutputBuffer {
             output: state.excerpt.clone().or_else(|| state.kept_text()),
             log_bytes: state.output.is_some().then_some(state.recent.len() as u64),
             progress: state.progress,
+            waiting_for: state.waiting_for.clone(),
         }
     }
 

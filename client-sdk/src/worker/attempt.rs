@@ -126,7 +126,16 @@ impl Attempts {
         let ordered =
             claim.work.placement.mutex.clone().filter(|_| claim.work.options.is_ordered());
         let renewal = self.renewer.start(claim.lease.clone(), confirmed, lock.clone());
-        let executed = self.runner.execute(claim, &renewal.active, slot).await;
+        let Some(executed) = self.runner.execute(claim, &renewal.active, slot).await else {
+            lock.iter().for_each(|lock| self.mutexes.forget(&lock.held));
+            #[cfg(feature = "remote")]
+            {
+                let lease = renewal.active.lease.clone();
+                drop(renewal);
+                Box::pin(self.leave(&lease, lock.as_ref())).await;
+            }
+            return;
+        };
         if executed.report.ending == Ending::NotStarted {
             Box::pin(self.give_back_start(&executed.cx.0.claim)).await;
         }

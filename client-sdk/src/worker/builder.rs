@@ -257,7 +257,7 @@ fn by_type(
     let mut handlers = BTreeMap::new();
     for (task_type, handler) in listed {
         let reject = |cause| handler_error(&task_type, cause);
-        let HandlerOptions { defaults, concurrency, memory } = handler.options;
+        let HandlerOptions { defaults, concurrency, memory, .. } = handler.options;
         if defaults.max_attempts == Some(0) || concurrency == Some(0) {
             return Err(reject("max_attempts and concurrency must be at least 1"));
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use taskbell_backends::store::{Claim, Store};
+use taskbell_backends::store::{Claim, Store, TakenOver};
 use taskbell_core::name::Name;
 use taskbell_core::redact::Redactor;
 use taskbell_core::rules::{Ending, Report};
@@ -60,12 +60,13 @@ pub(super) struct Executed {
 }
 
 impl HandlerRunner {
+    /// Returns `None` if the attempt is detached, and is left to another worker.
     pub async fn execute(
         &self,
         claim: Box<Claim>,
         active: &Arc<ActiveLease>,
         mut slot: Option<Slot>,
-    ) -> Executed {
+    ) -> Option<Executed> {
         if let Some(window) = claim.start_window {
             self.store.runs().note_ready(window);
             if window.from > Instant::now().into_std() {
@@ -81,10 +82,8 @@ impl HandlerRunner {
             Redactor::new(&claim.redacted_keys, [&*claim.work.data, &claim.work.context]);
         active.output.hide_with(&redactor);
         let transaction = AttemptTransaction::new(self.primary.clone(), self.app(), guard.clone());
-        if let Some(taken_over) = &claim.taken_over
-            && let Some(output) = &taken_over.output
-        {
-            Box::pin(self.logs.resume(lease.token, &active.output, output)).await;
+        if let Some(taken_over) = &claim.taken_over {
+            Box::pin(self.resume(taken_over, active)).await;
         }
         let traced = AttemptSpan::begin(self.app(), &claim);
         if let Some(trace) = &traced.context {
@@ -96,9 +95,9 @@ impl HandlerRunner {
 
         self.events.emit(WorkerEvent::HandlerStarted(&cx.0.claim.run));
         let supervising = self.supervise(handler, &cx, policy, active, traced.span.clone());
-        let ending =
-            cx.0.steps.final_ending(self.running.track_future(Box::pin(supervising)).await);
+        let ending = self.running.track_future(Box::pin(supervising)).await;
         self.events.emit(WorkerEvent::HandlerStopped);
+        let ending = cx.0.steps.final_ending(ending?);
 
         let has_long_log = active.output.end();
         let output = active.output.snapshot().output;
@@ -115,7 +114,22 @@ impl HandlerRunner {
         if has_long_log {
             Box::pin(self.logs.finish(active.lease.token, active.output.clone())).await;
         }
-        Executed { cx, report, in_doubt_until: guard.close(), slot }
+        Some(Executed { cx, report, in_doubt_until: guard.close(), slot })
+    }
+
+    /// Restores the state of an attempt that was taken over.
+    async fn resume(&self, taken_over: &TakenOver, active: &ActiveLease) {
+        if let Some(output) = &taken_over.output {
+            self.logs.resume(active.lease.token, &active.output, output).await;
+        }
+        if taken_over.detached_as.is_some() {
+            active.cancel.set_detached();
+            // The last worker may have stored a cause of waiting that no longer holds.
+            active.output.mark_unsent();
+        }
+        if let Some(ending) = &taken_over.must_end {
+            active.cancel.request_end(ending.clone());
+        }
     }
 
     /// Commits the handler's transaction if the handler succeeded, and rolls it back otherwise. If
@@ -160,7 +174,7 @@ impl HandlerRunner {
         }
     }
 
-    /// Runs the handler until it returns or has been stopped.
+    /// Runs the handler until it returns or has been stopped. Returns `None` if it was left.
     async fn supervise(
         &self,
         handler: Handler,
@@ -168,7 +182,7 @@ impl HandlerRunner {
         policy: Policy,
         active: &ActiveLease,
         span: Span,
-    ) -> Ending {
+    ) -> Option<Ending> {
         let cancel = &active.cancel;
         let lost = |what| Ending::Lost(format!("the worker could not confirm its {what}"));
         let overdue =
@@ -176,7 +190,7 @@ impl HandlerRunner {
         if let Some(reason) = cancel.reason().cloned().or(overdue().map(|(_, what)| lost(what)))
             && cx.0.claim.taken_over.is_none()
         {
-            return if reason == Ending::Cancelled { reason } else { Ending::NotStarted };
+            return Some(if reason == Ending::Cancelled { reason } else { Ending::NotStarted });
         }
 
         let time_left =
@@ -193,19 +207,34 @@ impl HandlerRunner {
         };
         let running = running.instrument(span);
         let mut running = AbortOnDropHandle::new(self.handlers_runtime.spawn(running));
+        let ending = |ended| match ended {
+            // Detached work may have ended by itself before it could be stopped.
+            Ok(outcome) if cancel.is_detached() && !matches!(outcome, Err(Stop::Interrupted)) => {
+                ending_of(Ok(outcome), policy)
+            }
+            ended => cancel.final_ending(ending_of(ended, policy)),
+        };
         tokio::select! {
             biased;
             // Check this first. If the process was frozen, others may have held its lock since.
             what = active.unconfirmed(CANCEL_AT) => cancel.request(lost(what)),
-            ended = &mut running => return cancel.final_ending(ending_of(ended, policy)),
+            ended = &mut running => return Some(ending(ended)),
             () = cancel.requested() => {}
             () = sleep(time_left) => cancel.request(Ending::TimedOut(policy)),
         }
+        if cancel.is_detached() {
+            return tokio::select! {
+                biased;
+                () = cancel.leaving() => None,
+                _ = active.unconfirmed(CANCEL_AT) => None,
+                ended = running => Some(ending(ended)),
+            };
+        }
         if !self.drops_cancelled_handlers {
-            return cancel.final_ending(ending_of(running.await, policy));
+            return Some(ending(running.await));
         }
         tokio::select! {
-            ended = &mut running => return cancel.final_ending(ending_of(ended, policy)),
+            ended = &mut running => return Some(ending(ended)),
             _ = active.unconfirmed(DROP_AT) => {}
             () = sleep(CLEANUP_TIMEOUT) => {}
         }
@@ -223,7 +252,7 @@ impl HandlerRunner {
                 running.await
             }
         };
-        cancel.final_ending(ending_of(ended, policy))
+        Some(ending(ended))
     }
 
     pub async fn call_after_run_listeners(&self, cx: Context, recorded: Recorded) {
@@ -245,7 +274,7 @@ impl HandlerRunner {
         }
     }
 
-    fn app(&self) -> &str {
+    pub fn app(&self) -> &str {
         self.client.settings.app_name()
     }
 }

@@ -155,6 +155,29 @@ impl Mutexes {
         Some(ActiveLock { held, validity: Validity { confirmed, length: self.locks.validity() } })
     }
 
+    /// Takes over the lock of a detached attempt, or takes it anew if it has expired.
+    #[cfg(feature = "remote")]
+    pub async fn take_over_or_take(&self, before: &LockGrant) -> Option<ActiveLock> {
+        match self.take_over(before).await {
+            Some(lock) => Some(lock),
+            None => self.take(&before.mutex).await,
+        }
+    }
+
+    /// Renews a lock until someone has taken it over.
+    #[cfg(feature = "remote")]
+    pub async fn keep_until_taken(&self, held: &LockGrant) {
+        while self.locks.renew(std::slice::from_ref(held)).await.is_ok_and(|kept| kept == [true]) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// Whether this worker may take locks, and the lock service answered the last request.
+    #[cfg(feature = "remote")]
+    pub fn is_available(&self) -> bool {
+        self.may_lock() && !self.state.lock().unwrap().backoff.is_failing()
+    }
+
     /// Schedules a wake-up of the first waiter, if the mutex is free. Call it after a release, and
     /// also after parking a run, because the last holder may have just missed that run.
     pub fn request_wake(&self, mutex: &Name) {

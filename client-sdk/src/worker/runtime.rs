@@ -184,8 +184,13 @@ impl Runtime {
         working: impl Future<Output = ()>,
     ) {
         let on_poll = |database| self.report_connectivity(database);
+        #[cfg(feature = "remote")]
+        let taking_over = self.attempts.take_over_loop(&self.routes);
+        #[cfg(not(feature = "remote"))]
+        let taking_over = std::future::pending();
         tokio::select! {
             () = working => {}
+            () = taking_over => {}
             () = self.renewer.lease_loop() => {}
             () = self.renewer.lock_loop() => {}
             () = self.attempts.runner.logs.write_loop(&self.events.app, &self.renewer) => {}
@@ -218,6 +223,10 @@ impl Runtime {
         attempts.close();
         self.running_handlers.close();
         info!(app, running = attempts.len(), "worker is stopping");
+        // Detached attempts need no grace period, because another worker takes them over.
+        for active in self.renewer.all().iter().filter(|active| active.cancel.is_detached()) {
+            active.cancel.request(Ending::Interrupted);
+        }
         shutdown.forced.run_until_cancelled(timeout(grace, attempts.wait())).await;
         self.renewer.cancel_all(&Ending::Interrupted);
         // No timeout here. If a handler that blocks its thread lost its lease, it would run at the

@@ -1,6 +1,7 @@
 //! Why a task is not running, in one sentence.
 
 mod delays;
+mod detached;
 mod flow;
 mod parents;
 mod runs;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub use self::delays::Obstacles;
+pub use self::detached::DetachedWork;
 use super::slot_usage::SlotUsage;
 use crate::chain::PendingPeriod;
 use crate::limits::truncate;
@@ -92,6 +94,8 @@ pub struct Situation {
     pub task: TaskRow,
     /// The first runs stored under its id, the leased ones first.
     pub runs: Vec<Run>,
+    /// What is known of the leased runs that are Kubernetes Jobs.
+    pub detached: Vec<DetachedWork>,
     /// Its newest history, newest first.
     pub history: Vec<Entry>,
     /// The tasks in its `after` that it still waits for, with their rows if they have any.
@@ -154,6 +158,7 @@ impl Situation {
             .iter()
             .find_map(|explain| explain(self))
             .unwrap_or_else(|| self.before_its_round());
+        why.remarks.extend(self.job_remarks(why.reason));
         why.remarks.extend(self.operator_remark(why.reason));
         if let (Reason::Parent, Some((id, cause))) = (why.reason, &self.stuck_ancestor) {
             why.remarks

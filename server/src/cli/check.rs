@@ -1,6 +1,6 @@
 //! `taskbell check`: prints the effective settings, without secrets.
 
-use anyhow::bail;
+use anyhow::{Result, anyhow, bail};
 use taskbell_core::admin::issue::Kind;
 use taskbell_core::duration::format;
 use taskbell_core::secret::Secret;
@@ -10,9 +10,10 @@ use super::{ConfigFile, print};
 use crate::access::Roles;
 use crate::access::sso::Sso;
 use crate::config::{
-    Access, Action, AppConfig, Channel, CommandConfig, Config, HandlerConfig, TOKEN_PREFIX,
-    TlsFiles, has_placeholder, may_have_placeholder,
+    Access, Action, AppConfig, Channel, CommandConfig, Config, HandlerConfig, JobConfig,
+    TOKEN_PREFIX, TlsFiles, has_placeholder, may_have_placeholder,
 };
+use crate::exec::kubernetes::Template;
 use crate::tls::Certificate;
 
 #[derive(clap::Args)]
@@ -21,7 +22,7 @@ pub struct Args {
     config: ConfigFile,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args) -> Result<()> {
     let config = args.config.load()?;
     let Config { apps, handlers, alerts, access, .. } = &config;
     let is_empty =
@@ -50,7 +51,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         lines.push(format!("public_url: {url}"));
     }
     lines.extend(config.apps.iter().map(|(name, it)| format!("app {name}: {}", app(it))));
-    lines.extend(config.handlers.iter().map(|(name, it)| format!("type {name}: {}", handler(it))));
+    for (name, it) in &config.handlers {
+        let line = handler(it).map_err(|error| anyhow!("handlers.{name}.kubernetes.{error:#}"))?;
+        lines.push(format!("type {name}: {line}"));
+    }
     lines.extend(config.alerts.iter().map(|(name, it)| format!("alerts {name}: {}", channel(it))));
     lines.extend(accounts(&config));
     print(&lines.join("\n"))?;
@@ -73,8 +77,10 @@ fn warnings(config: &Config) -> Vec<String> {
     // This is not an error either: cron does not expand variables, and the program may expand its
     // own arguments.
     for (name, handler) in &config.handlers {
-        let Action::Command(CommandConfig { arguments, env, .. }) = &handler.action else {
-            continue;
+        let (arguments, env) = match &handler.action {
+            Action::Command(command) => (&command.arguments[..], &command.env),
+            Action::Job(job) => (job.command.as_deref().unwrap_or_default(), &job.env),
+            Action::Http(_) => continue,
         };
         let is_script_flag =
             |argument: &&String| argument.starts_with('-') && argument.ends_with('c');
@@ -215,10 +221,26 @@ fn command(command: &CommandConfig) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-fn handler(handler: &HandlerConfig) -> String {
+fn job(job: &JobConfig) -> Result<String> {
+    let template = Template::load(job)?;
+    let parts = [
+        Some(format!("a Kubernetes Job of {}", template.image())),
+        template.namespace().map(|name| format!("namespace {name}")),
+        job.template.as_ref().map(|path| format!("template {}", path.display())),
+        job.command.as_ref().map(|words| format!("runs {}", words[0])),
+        job.millicores.map(|count| format!("cpu {count}m")),
+        job.memory.map(|size| format!("memory {size}")),
+        Some(format!("start_timeout {}", format(job.start_timeout))),
+    ];
+    Ok(parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+/// Fails if the template of a Kubernetes handler is wrong.
+fn handler(handler: &HandlerConfig) -> Result<String> {
     let action = match &handler.action {
         Action::Command(it) => command(it),
         Action::Http(http) => format!("{} {}", http.method, http.origin()),
+        Action::Job(it) => job(it)?,
     };
     let parts = [
         Some(action),
@@ -227,7 +249,7 @@ fn handler(handler: &HandlerConfig) -> String {
         handler.backoff.as_ref().map(|backoff| format!("backoff {backoff}")),
         handler.concurrency.map(|runs| format!("concurrency {runs}")),
     ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    Ok(parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
 #[cfg(test)]

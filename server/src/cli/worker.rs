@@ -33,13 +33,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let (name, app) = config.app(&args.app)?;
     let client = Client::connect(config.settings(name, app)).await?;
-    let mut worker = Worker::builder(client, Arc::new(()))
+    let mut worker = Worker::builder(client.clone(), Arc::new(()))
         .canary(args.canary.unwrap_or_default())
         .shutdown_grace(config.shutdown_grace);
     if let Some(slots) = args.slots.map(|slots| slots as usize).or(config.slots) {
         worker = worker.slots(slots);
     }
-    let mut worker = exec::add(worker, &config)?;
+    let mut worker = exec::add(worker, &client, &config, name).await?;
     let mut _serving = None;
     if let Some(address) = args.metrics_listen.filter(|address| !address.trim().is_empty()) {
         let metrics = Metrics::new();

@@ -1,5 +1,7 @@
 //! `[handlers.<type>]`: what `taskbell worker` does for a type of task.
 
+mod kubernetes;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -15,6 +17,7 @@ use taskbell_core::task::options::Backoff;
 use taskbell_core::{duration, limits};
 use url::Url;
 
+pub use self::kubernetes::JobConfig;
 use super::Size;
 use super::section::{Section, Setting, variable_of};
 use super::values;
@@ -39,6 +42,7 @@ pub struct HandlerConfig {
 pub enum Action {
     Command(CommandConfig),
     Http(HttpConfig),
+    Job(JobConfig),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -135,7 +139,7 @@ impl HandlerConfig {
         let backoff = section.take("backoff").map(backoff).transpose()?;
         let concurrency = section.parse("concurrency", values::count(limits::SLOTS))?;
         let config_folder = section.folder().to_owned();
-        let folder = section.parse("folder", |text| folder(text, &config_folder))?;
+        let folder = section.parse("folder", |text| path_in(text, &config_folder))?;
         let user = section.parse("user", |text| Ok(text.to_owned()))?;
         let clean_env = section.parse("clean_env", values::flag)?;
         let env = section.take("env").map(|setting| variables(&setting)).transpose()?;
@@ -143,6 +147,7 @@ impl HandlerConfig {
             memory: section.parse("memory", |text| memory(text, capacity))?,
             cpu_time: section.parse("cpu_time", values::at_least(MIN_CPU_TIME))?,
         };
+        let job = section.section("kubernetes")?.map(JobConfig::read).transpose()?;
         section.finish()?;
 
         let has_command_settings = folder.is_some()
@@ -150,9 +155,27 @@ impl HandlerConfig {
             || clean_env.is_some()
             || env.is_some()
             || limits != Limits::default();
+        let has_http_settings = method.is_some() || headers.is_some() || await_signal.is_some();
+        if let Some(job) = job {
+            if command.is_some() || url.is_some() || has_command_settings || has_http_settings {
+                return Err(section.error(
+                    "has a kubernetes table, so only timeout, max_attempts, backoff and \
+                     concurrency go here; command, env and memory go in that table",
+                ));
+            }
+            let action = Action::Job(job);
+            return Ok((
+                Name::fold(name),
+                Self { action, timeout, max_attempts, backoff, concurrency },
+            ));
+        }
         let action = match (command, url) {
             (Some(_), Some(_)) => return Err(section.error("has a command and a url; keep one")),
-            (None, None) => return Err(section.error("needs a command or a url")),
+            (None, None) => {
+                return Err(
+                    section.error("needs a command or a url, or a kubernetes table with an image")
+                );
+            }
             (Some(_), None) if method.is_some() || headers.is_some() => {
                 return Err(section.error("method and headers go with a url, not with a command"));
             }
@@ -246,9 +269,9 @@ fn variables(setting: &Setting) -> Result<Vec<Variable>> {
     })
 }
 
-/// Does not check that the folder exists, because a server may load the same file on another
+/// Does not check that the path exists, because a server may load the same file on another
 /// machine. The worker checks it.
-fn folder(text: &str, config_folder: &Path) -> Result<PathBuf, String> {
+fn path_in(text: &str, config_folder: &Path) -> Result<PathBuf, String> {
     if text.starts_with(['~', '$']) {
         return Err(format!("no shell expands {text:?}; write the path out"));
     }

@@ -1,6 +1,6 @@
 //! Merges the file and the environment variables into one table that records each value's origin.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -9,6 +9,9 @@ use taskbell_core::name::Name;
 
 use super::characters::without_source_line;
 use super::section::{FILE_SUFFIX, Section, Table, VARIABLE_PREFIX};
+
+const JOB_SUFFIX: &str = ".kubernetes";
+const JOB_SETTINGS: [&str; 5] = ["image", "template", "cpu", "namespace", "start_timeout"];
 
 pub fn variables() -> Result<BTreeMap<String, String>> {
     let named =
@@ -27,6 +30,7 @@ pub fn read(path: Option<&Path>, variables: BTreeMap<String, String>) -> Result<
     let mut overrides = from_variables(variables)?;
     join_type_names(&mut settings)?;
     join_type_names(&mut overrides)?;
+    nest_job_tables([&mut settings, &mut overrides])?;
     merge(&mut settings, overrides);
     Ok(Section::top(settings, folder_of(path)?))
 }
@@ -88,10 +92,7 @@ fn from_variables(variables: BTreeMap<String, String>) -> Result<Table> {
 
 /// TOML parses `[handlers.order.expire]` as nested tables. This joins the keys into one type name.
 fn join_type_names(top: &mut Table) -> Result<()> {
-    let Some(ValueKind::Table(handlers)) = top.get_mut("handlers").map(|value| &mut value.kind)
-    else {
-        return Ok(());
-    };
+    let Some(handlers) = handlers_of(top) else { return Ok(()) };
     let mut pending: Vec<_> = std::mem::take(handlers).into_iter().collect();
     while let Some((name, mut handler)) = pending.pop() {
         if let ValueKind::Table(settings) = &mut handler.kind {
@@ -111,6 +112,46 @@ fn join_type_names(top: &mut Table) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn handlers_of(top: &mut Table) -> Option<&mut Table> {
+    table_of(top.get_mut("handlers")?)
+}
+
+fn table_of(value: &mut Value) -> Option<&mut Table> {
+    match &mut value.kind {
+        ValueKind::Table(table) => Some(table),
+        _ => None,
+    }
+}
+
+/// Moves `a.kubernetes` back into the type `a`, if it has a setting that only a Job has, in either
+/// source. Otherwise it is a type whose name ends in that word.
+fn nest_job_tables(sources: [&mut Table; 2]) -> Result<()> {
+    let mut sources = Vec::from_iter(sources.into_iter().filter_map(handlers_of));
+    let mut jobs = BTreeSet::new();
+    for (name, handler) in sources.iter_mut().flat_map(|handlers| handlers.iter_mut()) {
+        let is_job = table_of(handler)
+            .is_some_and(|it| JOB_SETTINGS.iter().any(|key| it.contains_key(*key)));
+        jobs.extend(name.strip_suffix(JOB_SUFFIX).filter(|_| is_job).map(as_in_variable));
+    }
+    let is_job = |name: &String, _: &mut Value| {
+        name.strip_suffix(JOB_SUFFIX).is_some_and(|name| jobs.contains(&as_in_variable(name)))
+    };
+    for handlers in sources {
+        for (name, job) in Vec::from_iter(handlers.extract_if(is_job)) {
+            let (name, key) = name.rsplit_once('.').unwrap_or_default();
+            let handler = handlers.entry(name.into()).or_insert_with(|| Table::new().into());
+            if table_of(handler).is_none_or(|handler| handler.insert(key.into(), job).is_some()) {
+                bail!("handlers: the type {name:?} is given twice");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn as_in_variable(name: &str) -> String {
+    name.to_lowercase().replace(['-', '.'], "_")
 }
 
 fn merge(table: &mut Table, overrides: Table) {
@@ -137,7 +178,6 @@ fn spelling_in_file(key: String, table: &Table) -> String {
     if table.contains_key(&key) {
         return key;
     }
-    let alike =
-        table.keys().filter(|known| known.to_lowercase().replace(['-', '.'], "_") == key).min();
+    let alike = table.keys().filter(|known| as_in_variable(known) == key).min();
     alike.cloned().unwrap_or(key)
 }

@@ -24,9 +24,9 @@ use super::group::{self, Group};
 use super::launch::Launch;
 use super::report::{Report, Verdict};
 use super::tag::AttemptTag;
-use super::tail::Tail;
+use super::tail::{Tail, with_last_line};
 use super::watchdog::Expiry;
-use super::{limits, program};
+use super::{limits, payload, program};
 use crate::config::{CommandConfig, Limits};
 
 /// How long other processes get after the command exits, so that a `tee` can finish or a daemon can
@@ -35,7 +35,6 @@ const EXIT_GRACE: Duration = Duration::from_secs(1);
 /// Limits the last read of output, because a process that left the group can keep the pipe open
 /// forever.
 const FINAL_READ_TIMEOUT: Duration = Duration::from_millis(200);
-const MAX_QUOTED_LINE: usize = 300;
 
 #[derive(Clone, Copy)]
 pub struct Attempt<'a> {
@@ -157,11 +156,9 @@ async fn supervise(
 fn start_failure(config: &CommandConfig, payload: &str, error: &io::Error) -> Verdict {
     let program = &config.program;
     match error.kind() {
-        ErrorKind::ArgumentListTooLong => Verdict::GiveUp(format!(
-            "cannot start {program}: the task's JSON, which holds dataMap twice, is {} bytes and \
-             too long for one argument; shorten dataMap, or use an HTTP handler",
-            payload.len()
-        )),
+        ErrorKind::ArgumentListTooLong => {
+            Verdict::GiveUp(format!("cannot start {program}: {}", payload::too_long(payload)))
+        }
         _ => Verdict::Retry(program::start_failure(program, &config.folder, error)),
     }
 }
@@ -172,8 +169,5 @@ fn failure(status: ExitStatus, output: &str) -> String {
         (_, Some(Ok(signal))) => format!("was ended by {signal}"),
         _ => format!("ended with {status}"),
     };
-    match output.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty()) {
-        Some(line) => format!("{how}: {line:.MAX_QUOTED_LINE$}"),
-        None => how,
-    }
+    with_last_line(how, output)
 }

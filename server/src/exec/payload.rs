@@ -59,3 +59,12 @@ pub fn of(cx: &Context) -> serde_json::Result<String> {
         context: cx.context_map(),
     })
 }
+
+/// Says why a payload cannot be passed to a program.
+pub fn too_long(payload: &str) -> String {
+    format!(
+        "the task's JSON, which holds dataMap twice, is {} bytes and too long for one argument; \
+         shorten dataMap, or use an HTTP handler",
+        payload.len()
+    )
+}

@@ -6,6 +6,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use super::report::MAX_OUTPUT_BYTES;
 
 const READ_SIZE: usize = 16 * 1024;
+const MAX_QUOTED_LINE: usize = 300;
 
 pub struct Tail {
     decoder: Decoder,
@@ -22,18 +23,35 @@ impl Tail {
     pub async fn follow(&mut self, source: &mut (impl AsyncRead + Unpin), write: impl Fn(&str)) {
         let mut bytes = vec![0; READ_SIZE];
         while let Ok(count @ 1..) = source.read(&mut bytes).await {
-            let known = self.text.len();
-            self.text.reserve(self.decoder.max_utf8_buffer_length(count).unwrap_or_default());
-            let _ = self.decoder.decode_to_string(&bytes[..count], &mut self.text, false);
-            write(&self.text[known..]);
-            self.text.drain(
-                ..self.text.ceil_char_boundary(self.text.len().saturating_sub(MAX_OUTPUT_BYTES)),
-            );
+            self.push(&bytes[..count], &write);
         }
+    }
+
+    /// Calls `write` with the text of these bytes.
+    pub fn push(&mut self, bytes: &[u8], write: impl Fn(&str)) {
+        let known = self.text.len();
+        self.text.reserve(self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
+        let _ = self.decoder.decode_to_string(bytes, &mut self.text, false);
+        write(&self.text[known..]);
+        self.text.drain(
+            ..self.text.ceil_char_boundary(self.text.len().saturating_sub(MAX_OUTPUT_BYTES)),
+        );
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     pub fn into_text(self) -> String {
         self.text
+    }
+}
+
+/// Adds the last line of `output` to the cause of a failure.
+pub fn with_last_line(cause: String, output: &str) -> String {
+    match output.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty()) {
+        Some(line) => format!("{cause}: {line:.MAX_QUOTED_LINE$}"),
+        None => cause,
     }
 }
 

@@ -12,7 +12,7 @@ use super::heartbeat::Heartbeat;
 use super::open_rounds::Opener;
 use super::recover_runs::Recovery;
 use super::roll_up::{self, Rollup};
-use super::{periodic, purge, resume_bulks, retry_quarantined};
+use super::{keep_locks, periodic, purge, resume_bulks, retry_quarantined};
 use crate::config::AppConfig;
 use crate::monitoring::alerting::{self, AlertContext};
 
@@ -28,6 +28,7 @@ pub(super) async fn serve(app: Arc<App>, alert_context: AlertContext) {
         Opener::new(&app, &store).run(),
         periodic::run(&app, Recovery::new(&app, &store)),
         periodic::run(&app, LeaseExpiry { app: &app, runs: store.runs() }),
+        keep_locks::run(&app, store.runs()),
         retry_quarantined::run(&app, retrier),
         run_maintenance(&app, &store, alert_context)
     );

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use taskbell_core::admin::issue::USUAL_OVER;
 use taskbell_core::admin::slot_usage::SlotUsage;
-use taskbell_core::admin::why::{Obstacles, Situation};
+use taskbell_core::admin::why::{DetachedWork, Obstacles, Situation};
 use taskbell_core::chain::{Pending, PendingPeriod};
 use taskbell_core::name::Name;
 use taskbell_core::rules::snapshot::Snapshot;
@@ -84,7 +84,7 @@ impl AdminStore {
         self.db
             .with_connection(async |db| {
                 let task = task::get(db, id, Locking::None).await?;
-                let (mut runs, updates) = open_runs(db, id).await?;
+                let (mut runs, updates, detached) = open_runs(db, id).await?;
                 // A deleted task's run matters only while it blocks this task.
                 runs.retain(|run| run.belongs_to(&task) || run.holder.is_some());
                 let parked = runs.iter().find(|run| run.state == RunState::Parked);
@@ -119,6 +119,7 @@ impl AdminStore {
                     obstacles: Obstacles::default(),
                     task,
                     runs,
+                    detached,
                     history,
                     parents,
                     pending_periods: pending,
@@ -192,25 +193,35 @@ async fn slot_usage(
     Ok(slot_usage)
 }
 
-async fn open_runs(db: &mut Db<'_>, id: &str) -> Result<(Vec<Run>, HashMap<u32, ProgressUpdate>)> {
+async fn open_runs(
+    db: &mut Db<'_>,
+    id: &str,
+) -> Result<(Vec<Run>, HashMap<u32, ProgressUpdate>, Vec<DetachedWork>)> {
     let sql = Sql::new(format!(
-        "SELECT r.output, r.progressDone, r.progressTotal, {run_columns} FROM TaskRun AS r \
+        "SELECT r.output, r.progressDone, r.progressTotal, r.waitingFor, r.detachedAs, \
+         {run_columns} FROM TaskRun AS r \
          WHERE r.taskId = ? ORDER BY r.state <> 'leased', r.shard LIMIT {MAX_RUNS}",
         run_columns = task_run::columns(db)
     ));
     let mut runs = Vec::new();
     let mut updates = HashMap::new();
+    let mut detached = Vec::new();
     for mut row in db.select(sql.bind(id)).await? {
         let output = row.optional_text()?;
         let progress = row.optional_int()?.zip(row.optional_int()?);
         let progress = progress.map(|(done, total)| (done as u64, total as u64));
+        let (waiting_for, job) = (row.optional_text()?, row.optional_text()?);
         let run = row.run()?;
         if run.state == RunState::Leased {
-            updates.insert(run.key.shard, ProgressUpdate { output, log_bytes: None, progress });
+            let shard = run.key.shard;
+            updates.insert(shard, ProgressUpdate { output, progress, ..Default::default() });
+            if job.is_some() || waiting_for.is_some() {
+                detached.push(DetachedWork { shard, job, waiting_for });
+            }
         }
         runs.push(run);
     }
-    Ok((runs, updates))
+    Ok((runs, updates, detached))
 }
 
 async fn mutex_holder(db: &mut Db<'_>, mutex: &Name) -> Result<Option<Run>> {

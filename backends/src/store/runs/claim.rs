@@ -9,6 +9,7 @@ use taskbell_core::chain::Parent;
 use taskbell_core::control::Controls;
 use taskbell_core::name::Name;
 use taskbell_core::redact::RedactedKeys;
+use taskbell_core::rules::Ending;
 use taskbell_core::rules::claim::{
     ClaimBatch, ClaimFacts, Decision, Granted, MissingFact, Offered, Position, is_routed_to,
     may_prefetch, may_wait_leased, position,
@@ -80,7 +81,7 @@ pub struct Claim {
     pub has_mutex_waiters: bool,
     /// Set if the run is not due yet: its task, as the claim read it.
     pub early_task: Option<Box<TaskRow>>,
-    /// Set when this server has taken over another server's lease.
+    /// Set when the lease was taken over from another server or worker.
     pub taken_over: Option<TakenOver>,
 }
 
@@ -96,6 +97,10 @@ impl Claim {
 pub struct TakenOver {
     pub elapsed: Duration,
     pub output: Option<String>,
+    /// Where its work is, if it is detached.
+    pub detached_as: Option<String>,
+    /// Set if the work of a detached attempt must be stopped at once.
+    pub must_end: Option<Ending>,
 }
 
 /// The result of [`RunStore::claim`].

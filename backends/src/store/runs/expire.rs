@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use taskbell_core::rules::expire::{LeaseRow, Renewals};
 use taskbell_core::rules::{Ending, Report};
 use taskbell_core::run::{Lease, Renewal};
+use tokio::sync::watch;
 
 use super::committed::{Committed, WriteFailure};
 use super::finish::stored_reports;
@@ -17,15 +18,18 @@ const BATCH: usize = 250;
 
 /// The renewals that earlier calls of `expire_leases` have seen.
 #[derive(Clone, Default)]
-pub(crate) struct SeenRenewals(Arc<Mutex<Renewals>>);
+pub(crate) struct SeenRenewals {
+    leases: Arc<Mutex<Renewals>>,
+    has_detached_locks: watch::Sender<bool>,
+}
 
 impl RunStore {
     /// Checks every lease once, and ends those that earlier calls have shown to be expired. Call it
     /// about once a second.
     pub async fn expire_leases(&self, announce: impl Fn(Committed)) -> Result<()> {
-        let gap = self.renewals.0.lock().unwrap().begin_check(Instant::now());
+        let gap = self.renewals.leases.lock().unwrap().begin_check(Instant::now());
         let rows = self.read_leases().await?;
-        let expired = self.renewals.0.lock().unwrap().end_check(rows, gap, Instant::now());
+        let expired = self.renewals.leases.lock().unwrap().end_check(rows, gap, Instant::now());
         // Store all the reports first, because no lock on `Task` can block that.
         for rows in expired.chunks(BATCH) {
             self.store_expiry_reports(rows).await?;
@@ -37,14 +41,20 @@ impl RunStore {
         Ok(())
     }
 
-    /// Reads the leases. A task that has a stored report is quarantined instead, so that the
-    /// retrier applies the report.
+    /// Resolves if the last check found a detached attempt with a mutex, or once one does.
+    pub async fn until_detached_locks(&self) {
+        let _ = self.renewals.has_detached_locks.subscribe().wait_for(|found| *found).await;
+    }
+
+    /// Reads the leases that can expire. A task that has a stored report is quarantined
+    /// instead, so that the retrier applies the report.
     async fn read_leases(&self) -> Result<Vec<LeaseRow>> {
         self.db
             .with_connection(async |db| {
                 let sql = format!(
                     "SELECT {}; SELECT taskId, shard, token, {wake_at}, marks, leaseMillis, \
-                     report IS NOT NULL FROM {} WHERE state = 'leased'",
+                     report IS NOT NULL, detachedAs IS NOT NULL, lockOwner IS NOT NULL \
+                     FROM {} WHERE state = 'leased'",
                     db.engine.select_now(),
                     task_run::by_state(db),
                     wake_at = db.engine.select_time("wakeAt")
@@ -54,6 +64,7 @@ impl RunStore {
                 let now =
                     db.clock.note(rows.next().ok_or_else(StoreError::no_row)?.time()?, sent).time;
                 let mut leases = Vec::new();
+                let mut has_detached_locks = false;
                 for mut row in rows {
                     let lease = Lease { run: row.run_key()?, token: row.int()? };
                     let renewal = Renewal { until: row.time()?, marks: row.int()? };
@@ -64,14 +75,18 @@ impl RunStore {
                         None if renewal.until <= now => Duration::ZERO,
                         None => Duration::MAX,
                     };
-                    let has_report = row.flag()?;
+                    let (has_report, is_detached, has_lock) =
+                        (row.flag()?, row.flag()?, row.flag()?);
                     if has_report {
                         let task_id = lease.run.task_id.as_str();
                         self.writer.quarantine.add([task_id], &WriteFailure::NotTried);
+                    } else if is_detached {
+                        has_detached_locks |= has_lock;
                     } else {
                         leases.push(LeaseRow { lease, renewal, length });
                     }
                 }
+                self.renewals.has_detached_locks.send_replace(has_detached_locks);
                 Ok(leases)
             })
             .await

@@ -29,7 +29,7 @@ const EXPIRIES: Table = Table { name: "TaskRun", key: RUN_KEY, values: &["wakeAt
 const PROGRESS: Table = Table {
     name: "TaskRun",
     key: RUN_KEY,
-    values: &["output", "logBytes", "progressDone", "progressTotal"],
+    values: &["output", "logBytes", "progressDone", "progressTotal", "waitingFor"],
 };
 
 /// The output and progress that a running handler has reported so far.
@@ -40,6 +40,8 @@ pub struct ProgressUpdate {
     pub log_bytes: Option<u64>,
     /// The amount done, and the total.
     pub progress: Option<(u64, u64)>,
+    /// What keeps its work from starting or stopping.
+    pub waiting_for: Option<String>,
 }
 
 /// The state of a lease in the database.
@@ -81,12 +83,11 @@ impl RunStore {
                 let rows = renewals.map(|lease| cells![lease.run.task_id, lease.run.shard, until]);
                 db.update_rows(&EXPIRIES, rows.collect()).await?;
                 let held = updates.iter().filter(|(lease, _)| is_locked(lease));
-                let rows = held.map(
-                    |(Lease { run, .. }, ProgressUpdate { output, log_bytes, progress })| {
-                        let (done, total) = progress.unzip();
-                        cells![run.task_id, run.shard, output, log_bytes, done, total]
-                    },
-                );
+                let rows = held.map(|(Lease { run, .. }, update)| {
+                    let ProgressUpdate { output, log_bytes, progress, waiting_for } = update;
+                    let (done, total) = progress.unzip();
+                    cells![run.task_id, run.shard, output, log_bytes, done, total, waiting_for]
+                });
                 db.update_rows(&PROGRESS, rows.collect()).await?;
                 db.commit().await?;
 

@@ -1,11 +1,15 @@
-//! Taking over a remote worker's leases from the server that was its proxy before.
+//! Taking over leases: a remote worker's from the server that was its proxy before, and a detached
+//! attempt's from its last worker.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use taskbell_core::name::Name;
-use taskbell_core::run::{Lease, RunKey};
+use taskbell_core::rules::Ending;
+use taskbell_core::run::{Lease, Run, RunKey};
+use taskbell_core::task::Work;
+use taskbell_core::task::options::Options;
 use taskbell_core::time;
 
 use super::claim::{Claim, TakenOver};
@@ -109,13 +113,20 @@ impl RunStore {
                     .into_values()
                 {
                     let task = tasks.get(&run.key.task_id).filter(|task| run.belongs_to(task));
-                    let work = task.and_then(|task| task.work().ok());
+                    let sql =
+                        "SELECT output, detachedAs FROM TaskRun WHERE taskId = ? AND shard = ?";
+                    let sql = Sql::new(sql).bind(&run.key.task_id).bind(run.key.shard);
+                    let Some(mut row) = db.select(sql).await?.pop() else { continue };
+                    let (output, detached_as) = (row.optional_text()?, row.optional_text()?);
+                    // Detached work needs a worker to see it end, whatever became of its task.
+                    let work = (task.and_then(|task| task.work().ok()))
+                        .or_else(|| detached_as.is_some().then(|| work_without_task(&run)));
                     let (Some(mut work), Some(holder)) = (work, &run.holder) else { continue };
                     // A run that has started keeps its placement, even if its task was edited.
                     work.placement = run.placement.clone();
-                    let sql = Sql::new("SELECT output FROM TaskRun WHERE taskId = ? AND shard = ?");
-                    let row = db.select(sql.bind(&run.key.task_id).bind(run.key.shard)).await?;
-                    let output = row.into_iter().next().map(|mut row| row.optional_text());
+                    let is_cancelled = task.is_none_or(|task| task.progress.is_cancelled());
+                    let must_end =
+                        (is_cancelled && detached_as.is_some()).then_some(Ending::Cancelled);
                     let elapsed = snapshot.at.now.duration_since(holder.started_at);
                     claims.push(Claim {
                         lease: Lease { run: run.key.clone(), token: holder.token },
@@ -131,7 +142,9 @@ impl RunStore {
                         early_task: None,
                         taken_over: Some(TakenOver {
                             elapsed: elapsed.try_into().unwrap_or_default(),
-                            output: output.transpose()?.flatten(),
+                            output,
+                            detached_as,
+                            must_end,
                         }),
                         run,
                         work,
@@ -142,5 +155,15 @@ impl RunStore {
                 Ok(claims)
             })
             .await
+    }
+}
+
+fn work_without_task(run: &Run) -> Work {
+    Work {
+        placement: run.placement.clone(),
+        data: "{}".into(),
+        context: "{}".into(),
+        options: Options::default(),
+        recurring: false,
     }
 }

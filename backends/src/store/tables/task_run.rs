@@ -77,6 +77,8 @@ record! {
             progress_done: Option<u64> = "progressDone",
             progress_total: Option<u64> = "progressTotal",
             lock_owner: Option<String> = "lockOwner",
+            detached_as: Option<String> = "detachedAs",
+            waiting_for: Option<String> = "waitingFor",
         }
         read_only {
             has_checkpoint: bool = "checkpoint IS NOT NULL",
@@ -138,6 +140,8 @@ impl From<&Run> for RunRow {
             progress_done: None,
             progress_total: None,
             lock_owner: None,
+            detached_as: None,
+            waiting_for: None,
         }
     }
 }

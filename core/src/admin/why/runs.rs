@@ -10,6 +10,9 @@ impl Situation {
     pub(super) fn running(&self) -> Option<Why> {
         let (run, holder) = self.runs.iter().find_map(|run| Some((run, run.holder.as_ref()?)))?;
         let worker = &holder.worker;
+        if let Some(why) = self.unattended_job(run) {
+            return Some(why);
+        }
         if !run.belongs_to(&self.task) {
             let sentence = say!(
                 "It waits for the task that it replaced to stop on {worker}.",
@@ -37,6 +40,9 @@ impl Situation {
                 worker = worker
             );
             return Some(because(Reason::Cancelling, sentence));
+        }
+        if let Some(why) = self.waiting_job(run) {
+            return Some(why);
         }
         let leased = self.runs.iter().filter(|run| run.holder.is_some()).count();
         let open = self.task.progress.open.as_ref().map_or(0, |round| round.runs);

@@ -42,6 +42,7 @@ fn due_in(seconds: i64) -> Situation {
     Situation {
         task,
         runs: Vec::new(),
+        detached: Vec::new(),
         history: Vec::new(),
         parents: Vec::new(),
         mutex_holder: None,
