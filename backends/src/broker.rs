@@ -15,7 +15,7 @@ use taskbell_core::secret::Secret;
 use tokio::sync::mpsc;
 
 #[cfg(all(feature = "rabbitmq", feature = "admin"))]
-pub use self::rabbitmq::probe::{delete_queues, probe};
+pub use self::rabbitmq::probe::{NodeProbe, delete_queues, probe};
 
 /// Notifies a worker that a run was queued.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +52,7 @@ pub trait Broker: Send + Sync {
     fn subscribe(&self, app: &str, routes: Vec<Route>, prefetch: u16) -> Subscription;
 
     /// Returns the error while a connection that this process needs is failing or blocked by the
-    /// broker. Returns `None` until a connection has been tried.
+    /// broker, on every node. Returns `None` until a connection has been tried.
     fn connection_state(&self) -> Option<Result<(), String>>;
 
     fn is_up(&self) -> bool {
@@ -73,7 +73,7 @@ pub struct Subscription {
 pub enum Event {
     /// Every route that is not paused has a consumer. Sent at the start, after `Resume` and after a
     /// reconnection. It does not wait for a route that the broker refuses, which is logged and
-    /// retried.
+    /// retried. On a cluster, it is sent for each node.
     Listening,
     /// The broker cannot be reached. Earlier receipts are invalid, and their messages will be
     /// redelivered.
@@ -81,7 +81,7 @@ pub enum Event {
     Delivered(RunMessage, Receipt),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Command {
     /// Acknowledges deliveries. An invalid receipt is ignored.
     Ack(Vec<Receipt>),
@@ -113,10 +113,10 @@ impl BrokerUrlError {
     }
 }
 
-/// Checks `broker_url` without connecting.
+/// Checks `broker_url` without connecting, and returns its addresses.
 #[cfg(feature = "admin")]
-pub fn check_url(url: &Secret) -> Result<(), BrokerUrlError> {
-    rabbitmq::check_url(url).map_err(BrokerUrlError)
+pub fn check_url(url: &Secret) -> Result<Vec<String>, BrokerUrlError> {
+    rabbitmq::addresses(url).map_err(BrokerUrlError)
 }
 
 /// Creates the client for `url`. Its background work runs on the current Tokio runtime.
@@ -130,7 +130,7 @@ mod rabbitmq {
 
     const MISSING: &str = "this build lacks the `rabbitmq` feature";
 
-    pub fn check_url(_: &Secret) -> Result<(), String> {
+    pub fn addresses(_: &Secret) -> Result<Vec<String>, String> {
         Err(MISSING.into())
     }
 

@@ -1,25 +1,15 @@
-//! Helpers for network clients: checking a URL, setting up TLS, and describing a connection error.
+//! Helpers for network clients: reading a URL, setting up TLS, and describing a connection error.
+
+#[cfg(any(feature = "rabbitmq", feature = "redis", feature = "zookeeper"))]
+#[allow(dead_code, reason = "each service reads only some parts of a URL")]
+pub(crate) mod url;
 
 use std::error::Error;
-
-/// Rejects a password with an unescaped `/`, `?` or `#`. Part of it would be parsed as the host,
-/// which is logged.
-#[cfg(any(feature = "rabbitmq", feature = "redis"))]
-pub(crate) fn check_credentials(url: &str) -> Result<(), String> {
-    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-    match rest.split_once(['/', '?', '#']) {
-        Some((_, after_host)) if after_host.contains('@') => {
-            Err("in a password write / as %2F, ? as %3F and # as %23; after the host, @ as %40"
-                .into())
-        }
-        _ => Ok(()),
-    }
-}
 
 /// Selects ring, unless a provider is already selected. rustls panics if a program links two
 /// providers and selects neither.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but every back end uses it")]
-#[cfg(any(feature = "rabbitmq", feature = "redis"))]
+#[cfg(any(feature = "rabbitmq", feature = "redis", feature = "zookeeper-tls"))]
 pub(crate) fn choose_tls_provider() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -15,6 +15,8 @@ mod lazy_connection;
 mod redis;
 #[cfg(any(feature = "redis", feature = "zookeeper"))]
 mod service;
+#[cfg(feature = "admin")]
+mod survey;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
@@ -29,6 +31,8 @@ use taskbell_core::secret::Secret;
 pub use self::identity::{Connectivity, Identity, Inspection, LockStatus};
 #[cfg(feature = "redis")]
 pub use self::redis::info as redis_info;
+#[cfg(feature = "admin")]
+pub use self::survey::{Problem, Survey};
 
 /// The TTL that is assumed for an unknown holder. It equals the default lease.
 pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(10);
@@ -125,10 +129,17 @@ impl LockKind {
     /// Reads the scheme of `lock_url`. No URL means a table in the app's database.
     pub fn of(url: Option<&Secret>) -> Result<Self, LockError> {
         let Some(url) = url else { return Ok(Self::Table) };
-        match url.expose().split_once("://") {
-            Some(("redis" | "rediss", _)) => Ok(Self::Redis),
-            Some(("zk", _)) => Ok(Self::ZooKeeper),
-            _ => Err(LockError("expected redis://host:6379 or zk://host:2181/root".into())),
+        let scheme = url.expose().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        match scheme.as_deref() {
+            Some("redis" | "redis-sentinel" | "redis-cluster") => Ok(Self::Redis),
+            Some("rediss" | "rediss-sentinel" | "rediss-cluster") => Ok(Self::Redis),
+            Some("zk" | "zks") => Ok(Self::ZooKeeper),
+            _ => Err(LockError(
+                "expected redis://host:6379 or zk://host:2181/root; the other schemes are \
+                 redis-sentinel, redis-cluster and, for TLS, rediss, rediss-sentinel, \
+                 rediss-cluster and zks"
+                    .into(),
+            )),
         }
     }
 
@@ -141,14 +152,41 @@ impl LockKind {
     }
 }
 
-/// Checks `lock_url` without connecting.
+/// Checks `lock_url` without connecting. If it is more than one server's address, returns what it
+/// sets, without its secrets.
 #[cfg(feature = "admin")]
-pub fn check_url(url: &Secret) -> Result<(), LockError> {
+pub fn check_url(url: &Secret) -> Result<Option<String>, LockError> {
     match LockKind::of(Some(url))? {
         #[cfg(feature = "redis")]
-        LockKind::Redis => redis::parse(url).map(|_| ()),
+        LockKind::Redis => {
+            let target = redis::Target::parse(url)?;
+            Ok((!target.is_single()).then(|| target.to_string()))
+        }
         #[cfg(feature = "zookeeper")]
-        LockKind::ZooKeeper => zookeeper::Address::parse(url).map(|_| ()),
+        LockKind::ZooKeeper => {
+            let target = zookeeper::Target::parse(url)?;
+            Ok(match &target.login {
+                zookeeper::Login::None => (target.addresses.len() > 1).then(|| target.to_string()),
+                login => Some(format!("{target}, with a {} login", login.scheme())),
+            })
+        }
+        kind => Err(not_built(kind)),
+    }
+}
+
+/// Checks each server of the service, and how they are set up. Returns `None` if the URL is just
+/// one server's address.
+#[cfg(feature = "admin")]
+#[cfg_attr(not(any(feature = "redis", feature = "zookeeper")), allow(unused_variables))]
+pub async fn survey(url: &Secret, scope: &LockScope) -> Result<Option<Survey>, LockError> {
+    match LockKind::of(Some(url))? {
+        #[cfg(feature = "redis")]
+        LockKind::Redis => Ok(redis::survey::survey(&redis::Redis::new(url, scope)?).await),
+        #[cfg(feature = "zookeeper")]
+        LockKind::ZooKeeper => {
+            let zookeeper = zookeeper::ZooKeeper::new(url, scope)?;
+            Ok(zookeeper::survey::survey(&zookeeper, scope.ttl / 3).await)
+        }
         kind => Err(not_built(kind)),
     }
 }

@@ -85,12 +85,20 @@ impl Settings {
         Self { app: Some(name.into().trim().to_lowercase()), ..self }
     }
 
-    /// Sets the RabbitMQ URL, `amqp://` or `amqps://`. Without it, workers poll the database.
+    /// Sets the RabbitMQ URL, `amqp://` or `amqps://`. For a cluster, list its nodes, as in
+    /// `amqp://user:password@a:5672,b:5672,c:5672/%2f`. Without it, workers poll the database.
     pub fn broker_url(self, url: impl Into<String>) -> Self {
         Self { broker_url: Some(url.into().into()), ..self }
     }
 
-    /// Sets the Redis or ZooKeeper URL: `redis://`, `rediss://` or `zk://`.
+    /// Sets the Redis or ZooKeeper URL, such as:
+    ///
+    /// - `redis://:password@host:6379/0`
+    /// - `redis-sentinel://:password@a:26379,b:26379,c:26379/0?sentinelPassword=other#mymaster`
+    /// - `redis-cluster://:password@a:6379,b:6379,c:6379`
+    /// - `zk://user:password@a:2181,b:2181,c:2181/root?auth=sasl`
+    ///
+    /// For TLS, write `rediss` or `zks`. The latter needs the feature `zookeeper-tls`.
     pub fn lock_url(self, url: impl Into<String>) -> Self {
         Self { lock_url: Some(url.into().into()), ..self }
     }

@@ -2,12 +2,16 @@
 //!
 //! The `publisher`, each `subscriber` and each listener for `wake_ups` has its own connection,
 //! because a broker that is short of memory stops reading from connections that publish.
-//! `supervisor` keeps each of them connected.
+//! `supervisor` keeps each of them connected. On a cluster, there is one of each for every `link`.
 
 mod acks;
 mod channels;
+mod choice;
 mod endpoint;
 mod errors;
+mod health;
+mod link;
+mod merge;
 mod message;
 mod outages;
 mod outbox;
@@ -32,7 +36,10 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::choice::Choice;
 use self::endpoint::Endpoint;
+use self::link::Link;
+use self::merge::merge;
 use self::message::OutgoingMessage;
 use self::outages::Outages;
 use self::outbox::SharedOutbox;
@@ -40,48 +47,49 @@ use self::publish_rate::PublishRate;
 use self::publisher::Publisher;
 use self::routes::Routes;
 use self::subscriber::Subscriber;
-use self::supervisor::{ConnectionTask, supervise};
-use self::wake_ups::WakeUpListener;
+use self::supervisor::supervise;
+use self::wake_ups::{WakeUpListener, exchange_name};
 use super::{Broker, RunMessage, Subscription, WakeUp};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[cfg(feature = "admin")]
-pub fn check_url(url: &Secret) -> Result<(), String> {
-    Endpoint::parse(url).map(|_| ())
+pub fn addresses(url: &Secret) -> Result<Vec<String>, String> {
+    Ok(Endpoint::parse_all(url)?.iter().map(Endpoint::to_string).collect())
 }
 
 pub fn open(url: &Secret, namespace: &str) -> Result<Arc<dyn Broker>, String> {
+    let links = Link::all(&Endpoint::parse_all(url)?);
     Ok(Arc::new(RabbitMq {
-        endpoint: Endpoint::parse(url)?,
+        links: links.into_iter().map(|link| (link, Outages::default())).collect(),
         namespace: namespace.to_owned(),
         runtime: Handle::current(),
-        outages: Outages::default(),
         outbox: Arc::default(),
         publish_rate: Mutex::default(),
-        publisher: OnceLock::new(),
+        publishers: OnceLock::new(),
     }))
 }
 
 struct RabbitMq {
-    endpoint: Endpoint,
+    links: Vec<(Link, Outages)>,
     namespace: String,
     runtime: Handle,
-    outages: Outages,
     outbox: Arc<SharedOutbox>,
     publish_rate: Mutex<PublishRate>,
-    publisher: OnceLock<AbortOnDropHandle<()>>,
+    publishers: OnceLock<Vec<AbortOnDropHandle<()>>>,
 }
 
 impl RabbitMq {
-    fn supervise<R: ConnectionTask>(&self, task: R) -> impl Future<Output = ()> + use<R> {
-        supervise(self.endpoint.clone(), self.outages.clone(), task)
-    }
-
     fn wake_publisher(&self) {
-        self.publisher.get_or_init(|| {
-            let publisher = Publisher::new(self.outbox.clone(), &self.namespace);
-            AbortOnDropHandle::new(self.runtime.spawn(self.supervise(publisher)))
+        self.publishers.get_or_init(|| {
+            let choice = Arc::new(Choice::new(self.links.len()));
+            let start = |(link, outages): (Link, Outages)| {
+                let (outbox, choice) = (self.outbox.clone(), choice.clone());
+                let publisher =
+                    Publisher::new(outbox, &self.namespace, link.clone(), choice, outages.clone());
+                AbortOnDropHandle::new(self.runtime.spawn(supervise(link, outages, publisher)))
+            };
+            self.links.iter().cloned().map(start).collect()
         });
         self.outbox.changed.notify_one();
     }
@@ -120,31 +128,37 @@ impl Broker for RabbitMq {
 
     fn wake_ups(&self) -> mpsc::UnboundedReceiver<WakeUp> {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let listener = WakeUpListener::new(&self.namespace, sender.clone());
-        let listening = self.supervise(listener);
-        self.runtime.spawn(async move {
-            tokio::select! {
-                () = listening => {}
-                () = sender.closed() => {}
-            }
-        });
+        for (link, outages) in self.links.iter().cloned() {
+            let sender = sender.clone();
+            let exchange = link.name(&exchange_name(&self.namespace));
+            let listening = supervise(link, outages, WakeUpListener::new(exchange, sender.clone()));
+            self.runtime.spawn(async move {
+                tokio::select! {
+                    () = listening => {}
+                    () = sender.closed() => {}
+                }
+            });
+        }
         receiver
     }
 
     fn subscribe(&self, app: &str, routes: Vec<Route>, prefetch: u16) -> Subscription {
-        let mut subscribed = Routes::new(&self.namespace, app);
-        subscribed.resume(routes, prefetch);
-        let (subscriber, subscription) = Subscriber::new(app, subscribed);
-        self.runtime.spawn(self.supervise(subscriber));
-        subscription
+        let subscribe = |(link, outages): (Link, Outages)| {
+            let mut subscribed = Routes::new(&self.namespace, app);
+            subscribed.resume(routes.clone(), prefetch);
+            let (subscriber, subscription) = Subscriber::new(app, link.clone(), subscribed);
+            self.runtime.spawn(supervise(link, outages, subscriber));
+            subscription
+        };
+        merge(self.links.iter().cloned().map(subscribe).collect(), &self.runtime)
     }
 
     fn connection_state(&self) -> Option<Result<(), String>> {
-        self.outages.state()
+        self.links.iter().filter_map(|(_, outages)| outages.state()).reduce(Result::or)
     }
 
     async fn flush(&self) {
-        if self.publisher.get().is_some() {
+        if self.publishers.get().is_some() {
             let sent = self.outbox.lock().add_flush();
             self.wake_publisher();
             let _ = tokio::time::timeout(FLUSH_TIMEOUT, sent).await;

@@ -38,6 +38,8 @@ pub struct ServiceState {
     pub server: Option<String>,
     /// Rises with each lock that is taken.
     pub changes: i64,
+    /// For how long after this server was first seen its predecessor may still have renewed locks.
+    pub overlap: Duration,
 }
 
 impl ServiceState {
@@ -148,7 +150,7 @@ impl EpochTracker {
         } else if ttl > epoch.longest_lease {
             next.longest_lease = ttl;
         } else if !epoch.is_open {
-            next.is_open = unchanged >= epoch.wait;
+            next.is_open = unchanged >= epoch.wait + state.overlap;
         } else if ttl == epoch.longest_lease {
             next.confirmations += u64::from(unchanged >= ttl);
         } else if unchanged >= epoch.longest_lease.saturating_mul(LEASES_UNTIL_UNUSED) {
@@ -216,6 +218,16 @@ mod tests {
             assert!(!world.after(0, &mut short) && !world.after(59, &mut short));
             assert!(world.after(1, &mut short));
         }
+    }
+
+    #[test]
+    fn a_new_master_also_waits_out_the_old_ones_last_renewals() {
+        let (mut world, mut worker) = (World::new(), worker(10));
+        world.service.overlap = Duration::from_secs(1);
+        world.service.server = Some("a".into());
+        assert!(world.after(0, &mut worker));
+        world.service.server = Some("b".into());
+        assert_eq!([0, 10, 1].map(|it| world.after(it, &mut worker)), [false, false, true]);
     }
 
     #[test]

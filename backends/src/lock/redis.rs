@@ -1,33 +1,34 @@
 //! Locks in Redis. Each namespace has one hash. Each mutex has a key, and a hash of waiters whose
 //! name contains `marks`.
 
+mod connections;
+mod master;
 mod scripts;
+#[cfg(feature = "admin")]
+pub mod survey;
+mod target;
+mod voters;
+mod votes;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
-use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, FromRedisValue, IntoConnectionInfo, RedisError,
-    RedisResult, Script, ScriptInvocation,
-};
+use redis::{Cmd, FromRedisValue, Script, ScriptInvocation};
 use taskbell_core::name::Name;
 use taskbell_core::secret::Secret;
 
+use self::master::{CONFIRMED_FOR, Master, info_field};
 use self::scripts::{ADD_WAITER, PRUNE, READ, READ_LOCK, RELEASE, RENEW, REPLACE, TAKE, WRITE};
+pub use self::target::Target;
 use super::epoch::ServiceState;
 use super::expiry::{Entry, Expiry, Sample};
 use super::fairness::{LockState, WAITER_TTL_MILLIS, Waiter};
-use super::lazy_connection::LazyConnection;
-use super::service::Service;
+use super::service::{Failure, Service, ServiceResult};
 use super::{LockError, LockGrant, LockScope};
-use crate::connect;
 
 /// The entries of dead holders are removed at this interval, once they have been expired this long.
 const PRUNE_AFTER: Duration = Duration::from_secs(3600);
@@ -37,67 +38,49 @@ const MIN_STABLE_CLOCK_TIME: Duration = Duration::from_secs(60);
 /// The epoch's record, the server's id, the count of changes and the time.
 type RawServiceState = (Option<String>, Option<String>, i64, i64);
 
-pub fn parse(url: &Secret) -> Result<Client, LockError> {
-    connect::check_credentials(url.expose()).map_err(LockError)?;
-    let explain = |error: RedisError| {
-        LockError(format!("{error}; expected redis://user:password@host:6379/database"))
-    };
-    let info = url.expose().into_connection_info().map_err(explain)?;
-    if matches!(info.addr(), ConnectionAddr::TcpTls { insecure: true, .. }) {
-        return Err(LockError(
-            "#insecure is not supported; name the server's authority in SSL_CERT_FILE".into(),
-        ));
-    }
-    Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true))).map_err(explain)
-}
-
-/// Returns the output of `INFO`. Hosted services that refuse `CONFIG GET` usually allow this.
-pub async fn info(url: &Secret, timeout: Duration) -> Result<String, LockError> {
-    let client = parse(url)?;
-    connect::choose_tls_provider();
-    let request =
-        async { redis::cmd("INFO").query_async(&mut connect(client, timeout).await?.inner).await };
-    request.await.map_err(|error: RedisError| LockError(error.to_string()))
+/// Returns the master's output of `INFO`.
+pub async fn info(url: &Secret, scope: &LockScope) -> Result<String, LockError> {
+    Redis::new(url, scope)?.master.info("default").await.map_err(|Failure(cause)| LockError(cause))
 }
 
 pub struct Redis {
-    client: Client,
-    connection: LazyConnection<Connection, RedisError>,
-    namespace: String,
+    master: Master,
+    /// The start of every key.
+    prefix: String,
     ttl: Duration,
     expiry: Expiry,
     pruned: Mutex<Option<Instant>>,
 }
 
-#[derive(Clone)]
-struct Connection {
-    inner: MultiplexedConnection,
-    failed: Arc<AtomicBool>,
-}
-
 impl Redis {
     pub fn new(url: &Secret, scope: &LockScope) -> Result<Self, LockError> {
-        let client = parse(url)?;
-        if matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
-            connect::choose_tls_provider();
-        }
+        let (target, namespace) = (Target::parse(url)?, &scope.namespace);
+        // The braces put all of a namespace's keys in one slot.
+        let prefix =
+            if target.is_cluster() { format!("{{{namespace}}}") } else { namespace.clone() };
         Ok(Self {
-            client,
-            connection: LazyConnection::new(),
-            namespace: scope.namespace.clone(),
+            master: Master::new(target, &prefix, scope.ttl / 3),
+            prefix,
             ttl: scope.ttl,
             expiry: Expiry::default(),
             pruned: Mutex::default(),
         })
     }
 
+    fn is_cluster(&self) -> bool {
+        self.master.target.is_cluster()
+    }
+
     fn on_namespace(&self, script: &'static Script) -> ScriptInvocation<'static> {
-        script.key(format!("{}:locks", self.namespace))
+        script.key(format!("{}:locks", self.prefix))
     }
 
     fn on_mutex(&self, script: &'static Script, mutex: &Name) -> ScriptInvocation<'static> {
         let mut call = self.on_namespace(script);
-        call.key(self.key("lock", mutex)).arg(format!("lock:{mutex}"));
+        if !self.is_cluster() {
+            call.key(self.key("lock", mutex));
+        }
+        call.arg(format!("lock:{mutex}"));
         call
     }
 
@@ -108,40 +91,32 @@ impl Redis {
     }
 
     fn key(&self, kind: &str, mutex: &Name) -> String {
-        format!("{}:{kind}:{mutex}", self.namespace)
+        format!("{}:{kind}:{mutex}", self.prefix)
     }
 
-    /// Sends a request. Retries once if the connection was dropped, as idle connections often are.
-    async fn request_with_retry<T, F>(
-        &self,
-        request: impl Fn(MultiplexedConnection) -> F,
-    ) -> RedisResult<T>
-    where
-        F: Future<Output = RedisResult<T>>,
-    {
-        let mut retried = false;
-        loop {
-            let usable = |connection: &Connection| !connection.failed.load(Ordering::Relaxed);
-            let connect = || connect(self.client.clone(), self.ttl / 3);
-            let Connection { inner, failed } = self.connection.get(usable, connect).await?;
-            let error = match request(inner).await {
-                Ok(result) => return Ok(result),
-                Err(error) => error,
-            };
-            // Reconnect after any error. After a failover, the old server still responds, but only
-            // with READONLY.
-            failed.store(true, Ordering::Relaxed);
-            if std::mem::replace(&mut retried, true) || !error.is_connection_dropped() {
-                return Err(first_cause(error));
+    async fn run<T: FromRedisValue>(&self, call: &ScriptInvocation<'_>) -> ServiceResult<T> {
+        self.master
+            .request(|mut connection| async move { call.invoke_async(&mut connection).await })
+            .await
+    }
+
+    async fn query<T: FromRedisValue>(&self, command: &Cmd) -> ServiceResult<T> {
+        self.master
+            .request(|mut connection| async move { command.query_async(&mut connection).await })
+            .await
+    }
+
+    fn state(&self, (record, server, changes, _): RawServiceState) -> ServiceResult<ServiceState> {
+        let overlap = match (self.master.target.is_single(), &server) {
+            (true, _) => Duration::ZERO,
+            (false, Some(_)) => CONFIRMED_FOR,
+            (false, None) => {
+                return Err(Failure(
+                    "the user must be allowed INFO, which reveals a failover".into(),
+                ));
             }
-        }
-    }
-
-    async fn run<T: FromRedisValue>(&self, call: &ScriptInvocation<'_>) -> RedisResult<T> {
-        self.request_with_retry(
-            |mut connection| async move { call.invoke_async(&mut connection).await },
-        )
-        .await
+        };
+        Ok(ServiceState { record, server, changes, overlap })
     }
 
     fn is_time_to_prune(&self) -> bool {
@@ -152,20 +127,6 @@ impl Redis {
         }
         is_due
     }
-}
-
-async fn connect(client: Client, timeout: Duration) -> RedisResult<Connection> {
-    let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(Some(timeout))
-        .set_response_timeout(Some(timeout));
-    let inner = client.get_multiplexed_async_connection_with_config(&config).await?;
-    Ok(Connection { inner, failed: Arc::default() })
-}
-
-/// Returns only the first server error, since a pipeline repeats it for each of its commands.
-fn first_cause(error: RedisError) -> RedisError {
-    let first = error.clone().into_server_errors().and_then(|errors| errors.first().cloned());
-    first.map_or(error, |(_, cause)| cause.into())
 }
 
 fn parse_waiter((app, times): (String, String)) -> Option<Waiter> {
@@ -182,11 +143,16 @@ fn parse_entry(text: &str) -> Option<(String, Entry)> {
     Some((owner, Entry { version: text.to_owned(), expires, ttl }))
 }
 
-/// Returns the uptime, or zero if keys have been flushed or evicted, since Redis does not say when.
+/// Returns the uptime, or zero after a flush, an eviction or a promotion, since Redis does not say
+/// when that was.
 fn parse_age(info: &str) -> Duration {
-    let value = |name| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    let value = |name| info_field(info, name);
+    let was_promoted = value("master_replid2").is_some_and(|id| id.bytes().any(|it| it != b'0'));
     let flushes = ["cmdstat_flushall", "cmdstat_flushdb", "cmdstat_swapdb"];
-    if value("evicted_keys") != Some("0") || flushes.into_iter().any(|name| value(name).is_some()) {
+    if was_promoted
+        || value("evicted_keys") != Some("0")
+        || flushes.into_iter().any(|name| value(name).is_some())
+    {
         return Duration::ZERO;
     }
     let uptime = value("uptime_in_seconds").and_then(|seconds| seconds.parse::<u64>().ok());
@@ -195,36 +161,39 @@ fn parse_age(info: &str) -> Duration {
 
 #[async_trait]
 impl Service for Redis {
-    type Error = RedisError;
-
-    async fn read(&self) -> RedisResult<ServiceState> {
+    async fn read(&self) -> ServiceResult<ServiceState> {
         let sent = Instant::now();
-        let (record, server, changes, now): RawServiceState =
-            self.run(&self.on_namespace(&READ)).await?;
+        let raw: RawServiceState = self.run(&self.on_namespace(&READ)).await?;
+        let now = raw.3;
         let stable_for = self.expiry.record_sample(Sample::new(now, sent));
         if stable_for >= MIN_STABLE_CLOCK_TIME && self.is_time_to_prune() {
             let cutoff = now - PRUNE_AFTER.as_millis() as i64;
             self.run::<()>(self.on_namespace(&PRUNE).arg(cutoff)).await?;
         }
-        Ok(ServiceState { record, server, changes })
+        self.state(raw)
     }
 
-    async fn write(&self, old: &str, new: &str) -> RedisResult<()> {
+    async fn write(&self, old: &str, new: &str) -> ServiceResult<()> {
         self.run(self.on_namespace(&WRITE).arg(old).arg(new)).await
     }
 
     async fn age(&self) -> Duration {
-        let info = self.request_with_retry(|mut connection| async move {
-            redis::cmd("INFO").arg("all").query_async::<String>(&mut connection).await
-        });
-        parse_age(&info.await.unwrap_or_default())
+        parse_age(&self.master.info("all").await.unwrap_or_default())
     }
 
-    async fn read_lock(&self, mutex: &Name) -> RedisResult<(LockState, ServiceState)> {
+    async fn read_lock(&self, mutex: &Name) -> ServiceResult<(LockState, ServiceState)> {
         type Seen = (RawServiceState, Option<String>, Option<String>, HashMap<String, String>);
         let sent = Instant::now();
-        let ((record, server, changes, now), entry, key_owner, waiters): Seen =
-            self.run(self.on_mutex(&READ_LOCK, mutex).key(self.key("marks", mutex))).await?;
+        let (mut call, marks) = (self.on_mutex(&READ_LOCK, mutex), self.key("marks", mutex));
+        let (raw, entry, key_owner, waiters): Seen = if self.is_cluster() {
+            let waiters = Cmd::hgetall(marks);
+            let ((raw, entry, key_owner, _), waiters): (Seen, _) =
+                tokio::try_join!(self.run(&call), self.query(&waiters))?;
+            (raw, entry, key_owner, waiters)
+        } else {
+            self.run(call.key(marks)).await?
+        };
+        let now = raw.3;
         let (owner, expired) = match entry.as_deref().and_then(parse_entry) {
             Some((hash_owner, parsed))
                 if self.expiry.has_expired(mutex, &parsed, Sample::new(now, sent)) =>
@@ -235,11 +204,15 @@ impl Service for Redis {
             None => (key_owner, entry),
         };
         let waiters = waiters.into_iter().filter_map(parse_waiter).collect();
-        Ok((LockState { owner, expired, waiters, now }, ServiceState { record, server, changes }))
+        Ok((LockState { owner, expired, waiters, now }, self.state(raw)?))
     }
 
-    async fn take(&self, held: &LockGrant, seen: &(LockState, ServiceState)) -> RedisResult<bool> {
-        let (LockState { expired, .. }, ServiceState { record, server, changes }) = seen;
+    async fn take(
+        &self,
+        held: &LockGrant,
+        seen: &(LockState, ServiceState),
+    ) -> ServiceResult<bool> {
+        let (LockState { expired, .. }, ServiceState { record, server, changes, .. }) = seen;
         let mut call = self.on_lock(&TAKE, held);
         for text in [expired, record, server] {
             call.arg(text.as_deref().unwrap_or_default());
@@ -247,29 +220,25 @@ impl Service for Redis {
         self.run(call.arg(*changes)).await
     }
 
-    async fn replace(&self, owner: &str, held: &LockGrant) -> RedisResult<bool> {
+    async fn replace(&self, owner: &str, held: &LockGrant) -> ServiceResult<bool> {
         self.run(self.on_lock(&REPLACE, held).arg(owner)).await
     }
 
-    async fn renew(&self, held: &[LockGrant]) -> RedisResult<Vec<bool>> {
+    async fn renew(&self, held: &[LockGrant]) -> ServiceResult<Vec<bool>> {
         let calls: Vec<_> = held.iter().map(|held| self.on_lock(&RENEW, held)).collect();
         try_join_all(calls.iter().map(|call| self.run::<bool>(call))).await
     }
 
-    async fn release(&self, held: &LockGrant) -> RedisResult<()> {
+    async fn release(&self, held: &LockGrant) -> ServiceResult<()> {
         self.run(&self.on_lock(&RELEASE, held)).await
     }
 
-    async fn add_waiter(&self, mutex: &Name, app: &str) -> RedisResult<()> {
+    async fn add_waiter(&self, mutex: &Name, app: &str) -> ServiceResult<()> {
         self.run(ADD_WAITER.key(self.key("marks", mutex)).arg(app).arg(WAITER_TTL_MILLIS)).await
     }
 
-    async fn remove_waiter(&self, mutex: &Name, app: &str) -> RedisResult<()> {
-        let command = &redis::Cmd::hdel(self.key("marks", mutex), app);
-        self.request_with_retry(|mut connection| async move {
-            command.query_async(&mut connection).await
-        })
-        .await
+    async fn remove_waiter(&self, mutex: &Name, app: &str) -> ServiceResult<()> {
+        self.query(&Cmd::hdel(self.key("marks", mutex), app)).await
     }
 
     fn validity(&self) -> Duration {
@@ -279,26 +248,6 @@ impl Service for Redis {
 
 impl fmt::Display for Redis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Redis at {}", self.client.get_connection_info().addr())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_bad_url_is_explained_without_its_password() {
-        for (url, cause) in [
-            ("redis://:hunter2@h:port", "expected redis://"),
-            ("redis://:hunter2@", "expected redis://"),
-            ("redis://:hunter2@h/shop", "database number"),
-            ("redis://u:12/hunter2@h", "%2F"),
-            ("rediss://:hunter2@h/#insecure", "SSL_CERT_FILE"),
-        ] {
-            let error = parse(&url.into()).map(|_| ()).unwrap_err().to_string();
-            assert!(error.starts_with("lock_url: ") && error.contains(cause), "{url}: {error}");
-            assert!(!error.contains("hunter2"), "{error}");
-        }
+        self.master.target.fmt(f)
     }
 }

@@ -1,7 +1,6 @@
 //! Implements `Locks` on a lock service. It adds what Redis and ZooKeeper both need: epochs,
 //! fairness between apps, timeouts, and cleanup after dropped calls.
 
-use std::error::Error;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -16,45 +15,49 @@ use uuid::Uuid;
 use super::epoch::{EpochTracker, Next, ServiceState};
 use super::fairness::LockState;
 use super::{Identity, Inspection, LockError, LockGrant, LockScope, Locks};
-use crate::connect::describe_error;
 
-pub type ServiceResult<S, T> = Result<T, <S as Service>::Error>;
+pub type ServiceResult<T> = Result<T, Failure>;
+
+/// Why a call failed, with any advice.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Failure(pub String);
 
 /// The operations of one lock service. A call is never dropped midway, so it must end by itself.
 /// `Display` shows the service's name and address.
 #[async_trait]
 pub trait Service: Display + Send + Sync + 'static {
-    type Error: Error + Send + 'static;
+    /// Called at each check-in, so only by workers.
+    async fn prepare(&self) -> ServiceResult<()> {
+        Ok(())
+    }
 
-    async fn read(&self) -> ServiceResult<Self, ServiceState>;
+    async fn read(&self) -> ServiceResult<ServiceState>;
 
     /// Replaces the epoch's record if it still equals `old`, which is empty if there was none.
-    async fn write(&self, old: &str, new: &str) -> ServiceResult<Self, ()>;
+    async fn write(&self, old: &str, new: &str) -> ServiceResult<()>;
 
     /// For a service with no record, returns how long it is known to have lost nothing.
     async fn age(&self) -> Duration;
 
-    async fn read_lock(&self, mutex: &Name) -> ServiceResult<Self, (LockState, ServiceState)>;
+    async fn read_lock(&self, mutex: &Name) -> ServiceResult<(LockState, ServiceState)>;
 
     /// Takes the lock, unless it is held or the service has lost state since `read_lock` returned
     /// `seen`. This alone guarantees mutual exclusion; fairness is best effort.
-    async fn take(
-        &self,
-        held: &LockGrant,
-        seen: &(LockState, ServiceState),
-    ) -> ServiceResult<Self, bool>;
+    async fn take(&self, held: &LockGrant, seen: &(LockState, ServiceState))
+    -> ServiceResult<bool>;
 
     /// Makes `held` the holder, if `owner` holds the lock.
-    async fn replace(&self, owner: &str, held: &LockGrant) -> ServiceResult<Self, bool>;
+    async fn replace(&self, owner: &str, held: &LockGrant) -> ServiceResult<bool>;
 
-    async fn renew(&self, held: &[LockGrant]) -> ServiceResult<Self, Vec<bool>>;
+    async fn renew(&self, held: &[LockGrant]) -> ServiceResult<Vec<bool>>;
 
-    async fn release(&self, held: &LockGrant) -> ServiceResult<Self, ()>;
+    async fn release(&self, held: &LockGrant) -> ServiceResult<()>;
 
     /// Adds the app as a waiter, or sets its `latest` to now.
-    async fn add_waiter(&self, mutex: &Name, app: &str) -> ServiceResult<Self, ()>;
+    async fn add_waiter(&self, mutex: &Name, app: &str) -> ServiceResult<()>;
 
-    async fn remove_waiter(&self, mutex: &Name, app: &str) -> ServiceResult<Self, ()>;
+    async fn remove_waiter(&self, mutex: &Name, app: &str) -> ServiceResult<()>;
 
     fn validity(&self) -> Duration;
 }
@@ -84,13 +87,13 @@ impl<S: Service> ServiceLocks<S> {
     async fn call<T, F>(&self, work: impl FnOnce(Arc<S>) -> F) -> Result<T, LockError>
     where
         T: Send + 'static,
-        F: Future<Output = ServiceResult<S, T>> + Send + 'static,
+        F: Future<Output = ServiceResult<T>> + Send + 'static,
     {
         let timeout = self.scope.ttl / 3;
         let task = self.runtime.spawn(work(self.service.clone()));
         let cause = match tokio::time::timeout(timeout, task).await {
             Ok(Ok(Ok(result))) => return Ok(result),
-            Ok(Ok(Err(error))) => describe_error(&error),
+            Ok(Ok(Err(Failure(cause)))) => cause,
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("no answer within {} ms", timeout.as_millis()),
         };
@@ -181,8 +184,9 @@ async fn check_in<S: Service>(
     service: &S,
     tracker: &Mutex<EpochTracker>,
     LockScope { app, ttl, .. }: &LockScope,
-) -> ServiceResult<S, Identity> {
+) -> ServiceResult<Identity> {
     let known_id = tracker.lock().unwrap().known.as_ref().map(|known| known.id.clone());
+    service.prepare().await?;
     loop {
         let before = tracker.lock().unwrap().progress.clone();
         let state = service.read().await?;
@@ -223,7 +227,7 @@ async fn read_lock<S: Service>(
     service: &S,
     tracker: &Mutex<EpochTracker>,
     mutex: &Name,
-) -> ServiceResult<S, Option<(LockState, ServiceState)>> {
+) -> ServiceResult<Option<(LockState, ServiceState)>> {
     let before = tracker.lock().unwrap().progress.clone();
     let (lock, state) = service.read_lock(mutex).await?;
     let mut tracker = tracker.lock().unwrap();
@@ -236,7 +240,7 @@ async fn acquire<S: Service>(
     tracker: &Mutex<EpochTracker>,
     app: &str,
     wanted: &LockGrant,
-) -> ServiceResult<S, bool> {
+) -> ServiceResult<bool> {
     let mutex = &wanted.mutex;
     let Some(seen) = read_lock(service, tracker, mutex).await? else { return Ok(false) };
     let lock = &seen.0;

@@ -1,11 +1,17 @@
 //! Locks in ZooKeeper. Each is an ephemeral node, in a session whose timeout is the scope's `ttl`.
 
-mod address;
 mod held_locks;
 mod nodes;
 mod record;
+mod session;
+#[cfg(feature = "admin")]
+pub mod survey;
+mod target;
+#[cfg(feature = "zookeeper-tls")]
+mod tls;
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -16,33 +22,34 @@ use taskbell_core::secret::Secret;
 use tokio::time::Instant;
 use zookeeper_client::{Client, Error, SessionState};
 
-pub use self::address::Address;
 use self::held_locks::HeldLocks;
 use self::nodes::Nodes;
+use self::session::Session;
+pub use self::target::{Login, Target};
 use super::epoch::ServiceState;
 use super::fairness::LockState;
 use super::lazy_connection::LazyConnection;
-use super::service::Service;
+use super::service::{Failure, Service, ServiceResult};
 use super::{LockError, LockGrant, LockScope};
 
 pub struct ZooKeeper {
-    hosts: String,
+    target: Arc<Target>,
     /// `<root>/<namespace>`.
     home: String,
     ttl: Duration,
     /// The shortest session timeout that a server has granted. By default, servers allow 2 to 20
     /// ticks.
     granted_millis: AtomicU64,
-    connection: LazyConnection<Client, Error>,
+    connection: LazyConnection<Session, Failure>,
     held_locks: HeldLocks,
 }
 
 impl ZooKeeper {
     pub fn new(url: &Secret, scope: &LockScope) -> Result<Self, LockError> {
-        let Address { hosts, root } = Address::parse(url)?;
+        let target = Target::parse(url)?;
         Ok(Self {
-            hosts,
-            home: format!("{root}/{}", scope.namespace),
+            home: format!("{}/{}", target.root, scope.namespace),
+            target: Arc::new(target),
             ttl: scope.ttl,
             granted_millis: AtomicU64::new(u64::MAX),
             connection: LazyConnection::new(),
@@ -50,20 +57,20 @@ impl ZooKeeper {
         })
     }
 
-    async fn client(&self) -> Result<Client, Error> {
-        let connect = || {
-            let connector = Client::connector().with_session_timeout(self.ttl).with_fail_eagerly();
-            let hosts = self.hosts.clone();
-            async move { connector.connect(&hosts).await }
+    async fn session(&self) -> ServiceResult<Session> {
+        let open = || {
+            let (target, home, ttl) = (self.target.clone(), self.home.clone(), self.ttl);
+            async move { Session::open(&target, &home, ttl).await }
         };
-        let client = self.connection.get(|client| !client.state().is_terminated(), connect).await?;
-        let granted = client.session_timeout().as_millis() as u64;
+        let session = self.connection.get(|it| !it.client.state().is_terminated(), open).await?;
+        let granted = session.client.session_timeout().as_millis() as u64;
         self.granted_millis.fetch_min(granted, Ordering::Relaxed);
-        Ok(client)
+        Ok(session)
     }
 
-    async fn nodes(&self, mutex: &Name) -> Result<Nodes, Error> {
-        Ok(Nodes::new(self.client().await?, &self.home, mutex))
+    async fn nodes(&self, mutex: &Name) -> ServiceResult<Nodes> {
+        let session = self.session().await?;
+        Ok(Nodes::new(session.client.clone(), session.acl(), &self.home, mutex))
     }
 
     /// Tracks the lock if it was or may have been taken, and passes the result on.
@@ -72,15 +79,15 @@ impl ZooKeeper {
         held: &LockGrant,
         nodes: Nodes,
         taken: Result<bool, Error>,
-    ) -> Result<bool, Error> {
+    ) -> ServiceResult<bool> {
         // The node may have been created even if the request failed.
         if taken != Ok(false) {
             self.held_locks.add(&held.owner, nodes, Instant::now() + self.ttl);
         }
-        taken
+        Ok(taken?)
     }
 
-    async fn renew_one(&self, held: &LockGrant) -> Result<bool, Error> {
+    async fn renew_one(&self, held: &LockGrant) -> ServiceResult<bool> {
         let Some(nodes) = self.held_locks.extend(&held.owner, Instant::now() + self.ttl) else {
             return Ok(false);
         };
@@ -96,38 +103,43 @@ impl ZooKeeper {
 async fn while_connected<T>(
     client: &Client,
     request: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Error> {
+) -> ServiceResult<T> {
     let mut watcher = client.state_watcher();
     if watcher.state() != SessionState::SyncConnected {
-        return Err(Error::ConnectionLoss);
+        return Err(Error::ConnectionLoss.into());
     }
     tokio::select! {
         biased;
-        result = request => result,
-        _ = watcher.changed() => Err(Error::ConnectionLoss),
+        result = request => Ok(result?),
+        _ = watcher.changed() => Err(Error::ConnectionLoss.into()),
     }
 }
 
 #[async_trait]
 impl Service for ZooKeeper {
-    type Error = Error;
+    async fn prepare(&self) -> ServiceResult<()> {
+        let session = self.session().await?;
+        while_connected(&session.client, session.protect(&self.home, &self.target.login)).await
+    }
 
-    async fn read(&self) -> Result<ServiceState, Error> {
-        let client = self.client().await?;
+    async fn read(&self) -> ServiceResult<ServiceState> {
+        let client = self.session().await?.client;
         while_connected(&client, record::read(&client, &self.home)).await
     }
 
-    async fn write(&self, old: &str, new: &str) -> Result<(), Error> {
-        let client = self.client().await?;
-        while_connected(&client, record::write(&client, &self.home, old, new)).await
+    async fn write(&self, old: &str, new: &str) -> ServiceResult<()> {
+        let session = self.session().await?;
+        while_connected(&session.client, record::write(&session, &self.home, old, new)).await
     }
 
     async fn age(&self) -> Duration {
-        let Ok(client) = self.client().await else { return Duration::ZERO };
-        while_connected(&client, record::age(&client, &self.home)).await.unwrap_or_default()
+        let Ok(session) = self.session().await else { return Duration::ZERO };
+        while_connected(&session.client, record::age(&session, &self.home))
+            .await
+            .unwrap_or_default()
     }
 
-    async fn read_lock(&self, mutex: &Name) -> Result<(LockState, ServiceState), Error> {
+    async fn read_lock(&self, mutex: &Name) -> ServiceResult<(LockState, ServiceState)> {
         let nodes = self.nodes(mutex).await?;
         let reads = try_join(nodes.read_lock(), record::read(&nodes.client, &self.home));
         while_connected(&nodes.client, reads).await
@@ -137,7 +149,7 @@ impl Service for ZooKeeper {
         &self,
         held: &LockGrant,
         (_, before): &(LockState, ServiceState),
-    ) -> Result<bool, Error> {
+    ) -> ServiceResult<bool> {
         let nodes = self.nodes(&held.mutex).await?;
         let taken = nodes.take(&held.mutex, &held.owner).await;
         if !self.track(held, nodes, taken)? {
@@ -151,29 +163,29 @@ impl Service for ZooKeeper {
         Ok(is_intact)
     }
 
-    async fn replace(&self, owner: &str, held: &LockGrant) -> Result<bool, Error> {
+    async fn replace(&self, owner: &str, held: &LockGrant) -> ServiceResult<bool> {
         let nodes = self.nodes(&held.mutex).await?;
         let taken = nodes.replace(owner, &held.owner).await;
         self.track(held, nodes, taken)
     }
 
-    async fn renew(&self, held: &[LockGrant]) -> Result<Vec<bool>, Error> {
+    async fn renew(&self, held: &[LockGrant]) -> ServiceResult<Vec<bool>> {
         try_join_all(held.iter().map(|held| self.renew_one(held))).await
     }
 
-    async fn release(&self, held: &LockGrant) -> Result<(), Error> {
+    async fn release(&self, held: &LockGrant) -> ServiceResult<()> {
         if let Some(nodes) = self.held_locks.remove(&held.owner) {
             held_locks::release(&nodes, &held.owner).await;
         }
         Ok(())
     }
 
-    async fn add_waiter(&self, mutex: &Name, app: &str) -> Result<(), Error> {
-        self.nodes(mutex).await?.add_waiter(app).await
+    async fn add_waiter(&self, mutex: &Name, app: &str) -> ServiceResult<()> {
+        Ok(self.nodes(mutex).await?.add_waiter(app).await?)
     }
 
-    async fn remove_waiter(&self, mutex: &Name, app: &str) -> Result<(), Error> {
-        self.nodes(mutex).await?.remove_waiter(app).await
+    async fn remove_waiter(&self, mutex: &Name, app: &str) -> ServiceResult<()> {
+        Ok(self.nodes(mutex).await?.remove_waiter(app).await?)
     }
 
     fn validity(&self) -> Duration {
@@ -183,6 +195,20 @@ impl Service for ZooKeeper {
 
 impl fmt::Display for ZooKeeper {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ZooKeeper at {}", self.hosts)
+        self.target.fmt(f)
+    }
+}
+
+/// `Target::parse` refuses a URL that would lead here.
+#[cfg(not(feature = "zookeeper-tls"))]
+mod tls {
+    use zookeeper_client::{Client, Connector};
+
+    use super::target::TlsFiles;
+    use super::{Failure, ServiceResult};
+    use crate::connect::url::Address;
+
+    pub async fn connect(_: Connector, _: &TlsFiles, _: &[Address]) -> ServiceResult<Client> {
+        Err(Failure("this build lacks the `zookeeper-tls` feature".into()))
     }
 }

@@ -32,8 +32,11 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let mut lines = vec![
         format!("listen: {}", config.listen),
-        format!("broker: {}", config.broker_url.as_ref().map_or("none", scheme)),
-        format!("locks: {}", config.lock_url.as_ref().map_or("each app's database", scheme)),
+        format!("broker: {}", config.broker_url.as_ref().map_or("none".into(), broker_summary)),
+        format!(
+            "locks: {}",
+            config.lock_url.as_ref().map_or("each app's database".into(), lock_summary)
+        ),
         format!("namespace: {}", config.namespace),
         format!("poll_interval: {}", format(config.poll_interval)),
         format!("lease: {}", format(config.lease)),
@@ -176,6 +179,22 @@ fn tls(files: &TlsFiles) -> anyhow::Result<String> {
 
 fn scheme(url: &Secret) -> &str {
     url.expose().split_once(':').map_or("unknown", |(scheme, _)| scheme)
+}
+
+fn broker_summary(url: &Secret) -> String {
+    match taskbell_backends::broker::check_url(url) {
+        Ok(nodes) if nodes.len() > 1 => {
+            format!("{} (RabbitMQ at {})", scheme(url), nodes.join(","))
+        }
+        _ => scheme(url).into(),
+    }
+}
+
+fn lock_summary(url: &Secret) -> String {
+    match taskbell_backends::lock::check_url(url) {
+        Ok(Some(service)) => format!("{} ({service})", scheme(url)),
+        _ => scheme(url).into(),
+    }
 }
 
 fn app(app: &AppConfig) -> String {

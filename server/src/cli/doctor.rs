@@ -59,9 +59,10 @@ pub async fn run(args: Args) -> Result<()> {
     let interrupted = &interrupted;
     let contexts =
         apps.iter().map(|&(name, app)| AppContext { config, name, app, timeout, interrupted });
-    let (broker, locks, redis, sso, kubernetes, of_apps) = tokio::join!(
+    let (broker, locks, lock_servers, redis, sso, kubernetes, of_apps) = tokio::join!(
         services::broker(config, timeout),
         services::locks(config, timeout),
+        services::lock_servers(config, timeout),
         services::redis(config, timeout),
         sso::check(config, timeout),
         kubernetes::check(config, timeout),
@@ -70,7 +71,8 @@ pub async fn run(args: Args) -> Result<()> {
     // If the lock check failed, do not report the same Redis again.
     let redis = redis.into_iter().filter(|_| locks.status == Status::Ok).collect();
     let tls = Vec::from_iter(tls::check(config));
-    let mut results = [vec![broker, locks], redis, tls, sso, kubernetes, of_apps.concat()].concat();
+    let mut results =
+        [broker, vec![locks], lock_servers, redis, tls, sso, kubernetes, of_apps.concat()].concat();
     if apps.is_empty() {
         let remedy = "pass --config a file with [apps.NAME] and its database_url";
         results.push(CheckResult::failed("apps", "none is configured", remedy));

@@ -8,21 +8,35 @@ use lapin::{Connection, ConnectionProperties};
 use taskbell_core::secret::Secret;
 
 use crate::connect;
+use crate::connect::url::{Address, ServiceUrl};
 
 const HEARTBEAT_SECONDS: u16 = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The broker's address and credentials. `Display` shows only the host and port.
+/// One node's address and credentials. `Display` shows only the host and port.
 #[derive(Clone)]
 pub struct Endpoint(AMQPUri);
 
 impl Endpoint {
-    pub fn parse(url: &Secret) -> Result<Self, String> {
-        let url = url.expose();
-        if !matches!(url.split_once("://"), Some(("amqp" | "amqps", _))) {
-            return Err("must start with amqp:// or amqps://".into());
+    /// Returns one endpoint for each address, in sorted order.
+    pub fn parse_all(url: &Secret) -> Result<Vec<Self>, String> {
+        let scheme = url.expose().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        let default_port = match scheme.as_deref() {
+            Some("amqp") => AMQPScheme::AMQP.default_port(),
+            Some("amqps") => AMQPScheme::AMQPS.default_port(),
+            _ => return Err("must start with amqp:// or amqps://".into()),
+        };
+        let url = ServiceUrl::parse(url.expose())?;
+        // AMQP lets a single address leave out its host.
+        if let [host] = url.hosts[..] {
+            return Ok(vec![Self::parse(&url.with_host(host))?]);
         }
-        connect::check_credentials(url)?;
+        let explain = |cause| format!("{cause}; expected amqp://user:password@a:5672,b:5672/vhost");
+        let addresses = url.addresses(default_port).map_err(explain)?;
+        addresses.iter().map(|address| Self::parse(&url.with_host(address))).collect()
+    }
+
+    fn parse(url: &str) -> Result<Self, String> {
         let mut uri: AMQPUri = url.parse().map_err(|cause| {
             format!("{cause}; expected amqp://user:password@host:5672/vhost?heartbeat=10")
         })?;
@@ -52,7 +66,7 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.0.authority.host, self.0.authority.port)
+        Address { host: self.0.authority.host.clone(), port: self.0.authority.port }.fmt(f)
     }
 }
 
@@ -61,7 +75,7 @@ mod tests {
     use super::*;
 
     fn parse(url: &str) -> Result<AMQPUri, String> {
-        Endpoint::parse(&url.into()).map(|endpoint| endpoint.0)
+        Endpoint::parse_all(&url.into()).map(|mut endpoints| endpoints.remove(0).0)
     }
 
     #[test]
@@ -71,6 +85,17 @@ mod tests {
             assert_eq!(parse(url).unwrap().vhost, "/", "{url}");
         }
         assert_eq!(parse("amqp://h/shop").unwrap().vhost, "shop");
+    }
+
+    #[test]
+    fn every_address_gets_the_user_the_vhost_and_the_options() {
+        let url = "amqps://u:p%2F,w@b:1,[::1],a/shop?heartbeat=3".into();
+        let endpoints = Endpoint::parse_all(&url).unwrap();
+        assert_eq!(crate::connect::url::list(&endpoints), "[::1]:5671,a:5671,b:1");
+        for Endpoint(uri) in endpoints {
+            assert_eq!((&*uri.authority.userinfo.password, &*uri.vhost), ("p/,w", "shop"));
+            assert_eq!(uri.query.heartbeat, Some(3));
+        }
     }
 
     #[test]

@@ -1,7 +1,8 @@
-//! Recognizes RabbitMQ's permission errors.
+//! Recognizes RabbitMQ's errors.
 //!
-//! AMQP has one reply code, `ACCESS_REFUSED`, for a failed login and for every missing permission.
-//! Only RabbitMQ's reply text says which it was, so this file, and no other, matches on that text.
+//! AMQP has one reply code, `ACCESS_REFUSED`, for a failed login and for every missing permission,
+//! and `NOT_FOUND` is as vague. Only RabbitMQ's reply text says which it was, so this file, and no
+//! other, matches on that text.
 
 use lapin::ErrorKind;
 use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
@@ -11,11 +12,31 @@ use crate::connect::describe_error;
 /// The name by which permissions refer to the nameless exchange.
 pub const DEFAULT_EXCHANGE: &str = "amq.default";
 
-/// Returns RabbitMQ's reply text, if the error is `ACCESS_REFUSED`.
-fn refusal_text(error: &lapin::Error) -> Option<&str> {
+/// Returns RabbitMQ's reply text, if the error has this code.
+fn reply_text(error: &lapin::Error, code: AMQPSoftError) -> Option<&str> {
     let ErrorKind::ProtocolError(error) = error.kind() else { return None };
-    let is_refusal = *error.kind() == AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED);
-    is_refusal.then(|| error.get_message().as_str())
+    (*error.kind() == AMQPErrorKind::Soft(code)).then(|| error.get_message().as_str())
+}
+
+fn refusal_text(error: &lapin::Error) -> Option<&str> {
+    reply_text(error, AMQPSoftError::ACCESSREFUSED)
+}
+
+/// Whether the queue exists, but its node or its process is down.
+pub fn is_queue_unavailable(error: &lapin::Error) -> bool {
+    reply_text(error, AMQPSoftError::NOTFOUND).is_some_and(|text| !text.contains("- no queue '"))
+}
+
+/// Whether the queue exists, and was declared with another argument for choosing its node.
+pub fn has_other_locator(error: &lapin::Error) -> bool {
+    let text = reply_text(error, AMQPSoftError::PRECONDITIONFAILED);
+    text.is_some_and(|text| text.contains("inequivalent arg") && text.contains("-locator' for "))
+}
+
+/// Whether this version of RabbitMQ does not allow the argument for a classic queue.
+pub fn is_argument_invalid(error: &lapin::Error, argument: &str) -> bool {
+    let text = reply_text(error, AMQPSoftError::PRECONDITIONFAILED);
+    text.is_some_and(|text| text.contains(&format!("invalid arg '{argument}'")))
 }
 
 #[cfg(feature = "admin")]

@@ -1,4 +1,4 @@
-//! Tracks whether any of this process's connections cannot use the broker, and why.
+//! Tracks whether any of this process's connections cannot use a link, and why.
 
 use std::sync::{Arc, Mutex, Weak};
 

@@ -1,4 +1,4 @@
-//! The background task that publishes the messages in the outbox.
+//! The background task that publishes the messages in the outbox, while its link is the chosen one.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,11 +9,15 @@ use lapin::options::BasicPublishOptions;
 use lapin::{Channel, Connection};
 
 use super::channels::round_trip;
+use super::choice::Choice;
+use super::health::HealthCheck;
+use super::link::Link;
 use super::message::OutgoingMessage;
+use super::outages::Outages;
 use super::outbox::SharedOutbox;
 use super::queues::DeclaredQueues;
 use super::supervisor::ConnectionTask;
-use super::wake_ups::WakeUpSender;
+use super::wake_ups::{WakeUpSender, exchange_name};
 
 const BATCH_SIZE: usize = 1000;
 /// lapin holds returned messages until it is polled for them. After sending, it is polled at the
@@ -24,12 +28,22 @@ const LONG_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Publisher {
     outbox: Arc<SharedOutbox>,
-    namespace: String,
+    exchange: String,
+    link: Link,
+    choice: Arc<Choice>,
+    health: HealthCheck,
 }
 
 impl Publisher {
-    pub fn new(outbox: Arc<SharedOutbox>, namespace: &str) -> Self {
-        Self { outbox, namespace: namespace.to_owned() }
+    pub fn new(
+        outbox: Arc<SharedOutbox>,
+        namespace: &str,
+        link: Link,
+        choice: Arc<Choice>,
+        outages: Outages,
+    ) -> Self {
+        let exchange = link.name(&exchange_name(namespace));
+        Self { outbox, exchange, health: HealthCheck::new(link.clone(), outages), link, choice }
     }
 
     /// Puts back in the outbox the messages that the broker returned because their queue was
@@ -42,7 +56,8 @@ impl Publisher {
         let mut messages = Vec::new();
         // The channel is not in confirm mode, so this returns at once with the returned messages.
         for message in channel.wait_for_confirms().await? {
-            let queue = message.delivery.routing_key.to_string();
+            let name = message.delivery.routing_key.as_str();
+            let Some(queue) = declared.plain_name(name) else { continue };
             declared.mark_missing(&queue);
             messages.push((queue, OutgoingMessage::returned(message.delivery)));
         }
@@ -53,6 +68,7 @@ impl Publisher {
     fn next_batch(&self, declared: &mut DeclaredQueues) -> Vec<(String, Vec<OutgoingMessage>)> {
         let mut outbox = self.outbox.lock();
         for queue in outbox.queues() {
+            self.health.note_use(queue);
             declared.prepare(queue);
         }
         outbox.take_messages(BATCH_SIZE, |queue| declared.is_ready(queue), Instant::now())
@@ -62,26 +78,21 @@ impl Publisher {
         let outbox = self.outbox.lock();
         outbox.has_flushes() && outbox.is_empty()
     }
-}
 
-#[async_trait]
-impl ConnectionTask for Publisher {
-    fn name(&self) -> String {
-        "publisher".into()
-    }
-
-    async fn serve(&mut self, connection: &Arc<Connection>) -> lapin::Result<()> {
+    async fn publish(&self, connection: &Arc<Connection>) -> lapin::Result<()> {
         let channel = connection.create_channel().await?;
-        let mut declared = DeclaredQueues::new(connection.clone());
-        let mut wake_up_sender = WakeUpSender::new(connection.clone(), &self.namespace);
+        let mut declared = DeclaredQueues::new(connection.clone(), self.link.clone());
+        let mut wake_up_sender = WakeUpSender::new(connection.clone(), self.exchange.clone());
         let mut last_sent = Instant::now();
+        let mut chosen = self.choice.watch();
         loop {
+            let _ = chosen.wait_for(|chosen| *chosen == Some(self.link.index)).await;
             let wake_ups = self.outbox.lock().take_wake_ups(Instant::now());
             wake_up_sender.send(wake_ups).await?;
             self.take_returns(&channel, &mut declared).await?;
             let batch = self.next_batch(&mut declared);
             if !batch.is_empty() {
-                send(&channel, &batch).await?;
+                send(&channel, &self.link, &batch).await?;
                 last_sent = Instant::now();
                 self.outbox.changed.notify_one();
             } else if self.is_flushed() {
@@ -98,22 +109,45 @@ impl ConnectionTask for Publisher {
             tokio::select! {
                 biased;
                 result = declared.finish_one() => result?,
+                _ = chosen.changed() => {}
                 () = self.outbox.changed.notified() => {}
                 () = tokio::time::sleep(interval) => {}
             }
         }
     }
+}
+
+#[async_trait]
+impl ConnectionTask for Publisher {
+    fn name(&self) -> String {
+        "publisher".into()
+    }
+
+    async fn serve(&mut self, connection: &Arc<Connection>) -> lapin::Result<()> {
+        tokio::select! {
+            result = self.publish(connection) => result,
+            result = self.health.run(connection, &self.choice) => result,
+        }
+    }
 
     fn failed(&mut self) -> bool {
-        self.outbox.lock().end_flushes();
+        self.choice.report(self.link.index, false, Instant::now());
+        if !self.choice.is_any_usable() {
+            self.outbox.lock().end_flushes();
+        }
         true
     }
 }
 
 /// Each publish waits for its own write to the socket, so a batch is awaited together.
-async fn send(channel: &Channel, batch: &[(String, Vec<OutgoingMessage>)]) -> lapin::Result<()> {
+async fn send(
+    channel: &Channel,
+    link: &Link,
+    batch: &[(String, Vec<OutgoingMessage>)],
+) -> lapin::Result<()> {
     let mut writes = Vec::new();
     for (queue, messages) in batch {
+        let queue = link.name(queue);
         for message in messages {
             let options = BasicPublishOptions { mandatory: !message.returned, immediate: false };
             writes.push(channel.basic_publish(

@@ -1,6 +1,7 @@
 //! The AMQP consumer of one route's queue.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use lapin::options::{
@@ -12,7 +13,11 @@ use lapin::{Channel, Connection, Consumer};
 
 use super::acks::{Ack, Unacked};
 use super::channels::{Shared, SharedChannels, get_or_open};
+use super::link::Link;
 use super::queues::declare;
+
+/// A channel does not close while its queue's node is silent, which must not hold up other queues.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 static NEXT_GENERATION: AtomicU64 = AtomicU64::new(0);
 
@@ -33,6 +38,7 @@ impl QueueConsumer {
     /// Declares the queue and starts consuming it, on `shared` or else on a channel of its own.
     pub async fn open(
         connection: &Connection,
+        link: &Link,
         shared: Option<Shared>,
         queue: &str,
         prefetch: u16,
@@ -43,12 +49,7 @@ impl QueueConsumer {
         };
         let mut own = SharedChannels::default();
         let channels = locked.as_deref_mut().unwrap_or(&mut own);
-        let declaring = get_or_open(&mut channels.declaring, connection).await?;
-        let declare_error = declare(&declaring, queue).await.err();
-        if declare_error.is_some() {
-            // The refusal has closed the channel.
-            channels.declaring = None;
-        }
+        let declare_error = declare(&mut channels.declaring, connection, link, queue).await.err();
         if shared.is_none() {
             channels.consuming = channels.declaring.take();
         }
@@ -57,7 +58,7 @@ impl QueueConsumer {
         channel.basic_qos(prefetch.max(1), BasicQosOptions::default()).await?;
         let options = BasicConsumeOptions::default();
         let deliveries = match channel
-            .basic_consume(queue.into(), "".into(), options, FieldTable::default())
+            .basic_consume(link.name(queue).into(), "".into(), options, FieldTable::default())
             .await
         {
             Ok(deliveries) => deliveries,
@@ -116,7 +117,8 @@ impl QueueConsumer {
             let nacks = self.unacked.tags().map(|tag| self.channel.basic_nack(tag, options));
             let _ = try_join_all(nacks).await;
         } else {
-            let _ = self.channel.close(REPLY_SUCCESS, "".into()).await;
+            let closing = self.channel.close(REPLY_SUCCESS, "".into());
+            let _ = tokio::time::timeout(CLOSE_TIMEOUT, closing).await;
         }
     }
 }

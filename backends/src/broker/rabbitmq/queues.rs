@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use lapin::options::QueueDeclareOptions;
@@ -12,6 +13,10 @@ use taskbell_core::route::is_own_queue;
 use tokio::task::JoinSet;
 use tracing::warn;
 
+use super::channels::get_or_open;
+use super::errors::{has_other_locator, is_argument_invalid};
+use super::link::{Learned, Link};
+
 /// The delay before retrying something that the broker has refused.
 pub const REFUSAL_RETRY_DELAY: Duration = Duration::from_secs(2);
 const MAX_CONCURRENT_DECLARATIONS: usize = 16;
@@ -19,8 +24,60 @@ const MAX_CONCURRENT_DECLARATIONS: usize = 16;
 /// The broker deletes a worker's own queue once it has had no consumer for this long.
 const OWN_QUEUE_EXPIRY_MILLIS: i32 = 600_000;
 
-/// Declares a queue. A refusal closes `channel`.
-pub async fn declare(channel: &Channel, queue: &str) -> lapin::Result<()> {
+/// The arguments that put a queue on the declaring client's node, whatever the cluster's default.
+/// RabbitMQ 3 refuses the first, and 4.3 the second.
+const LOCATOR: &str = "x-queue-leader-locator";
+const VERSION_3_LOCATOR: &str = "x-queue-master-locator";
+
+/// Declares the link's queue for a plain name, on the channel in `slot`. A refusal closes the
+/// channel, and leaves `slot` empty.
+pub async fn declare(
+    slot: &mut Option<Channel>,
+    connection: &Connection,
+    link: &Link,
+    queue: &str,
+) -> lapin::Result<()> {
+    let Learned { is_version_3, has_other_spares } = &*link.learned;
+    let name = link.name(queue);
+    if has_other_spares.load(Relaxed)
+        && !is_version_3.load(Relaxed)
+        && check_queue(slot, connection, &name).await.is_ok()
+    {
+        return Ok(());
+    }
+    loop {
+        let channel = get_or_open(slot, connection).await?;
+        let (options, arguments) = (QueueDeclareOptions::durable(), arguments(link, queue));
+        let Err(error) = channel.queue_declare(name.as_str().into(), options, arguments).await
+        else {
+            return Ok(());
+        };
+        *slot = None;
+        if is_argument_invalid(&error, LOCATOR) {
+            is_version_3.store(true, Relaxed);
+        } else if link.is_spare() && has_other_locator(&error) {
+            has_other_spares.store(true, Relaxed);
+            return Ok(());
+        } else {
+            return Err(error);
+        }
+    }
+}
+
+/// Fails unless the queue's own process answers, on whichever node it is. A refusal closes the
+/// channel, and leaves `slot` empty.
+pub async fn check_queue(
+    slot: &mut Option<Channel>,
+    connection: &Connection,
+    name: &str,
+) -> lapin::Result<()> {
+    let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+    let channel = get_or_open(slot, connection).await?;
+    let result = channel.queue_declare(name.into(), passive, FieldTable::default()).await;
+    result.map(|_| ()).inspect_err(|_| *slot = None)
+}
+
+fn arguments(link: &Link, queue: &str) -> FieldTable {
     let mut arguments = FieldTable::default();
     // Set the type explicitly, because a vhost may default to quorum queues, which reject
     // `x-max-priority`.
@@ -29,15 +86,24 @@ pub async fn declare(channel: &Channel, queue: &str) -> lapin::Result<()> {
     if is_own_queue(queue) {
         arguments.insert("x-expires".into(), AMQPValue::LongInt(OWN_QUEUE_EXPIRY_MILLIS));
     }
-    channel.queue_declare(queue.into(), QueueDeclareOptions::durable(), arguments).await?;
-    Ok(())
+    // The first link's queues may already exist without this argument.
+    if link.is_spare() {
+        let locator =
+            if link.learned.is_version_3.load(Relaxed) { VERSION_3_LOCATOR } else { LOCATOR };
+        arguments.insert(locator.into(), AMQPValue::LongString("client-local".into()));
+    }
+    arguments
 }
 
 /// The queues that the publisher has declared on one connection. Each is declared in the
 /// background and on its own channel, so that a slow or refused one delays no other.
 pub struct DeclaredQueues {
     connection: Arc<Connection>,
+    link: Link,
+    /// By plain name.
     states: HashMap<String, State>,
+    /// The plain name for each of the link's.
+    plain_names: HashMap<String, String>,
     pending: JoinSet<(String, lapin::Result<()>)>,
 }
 
@@ -55,12 +121,22 @@ enum State {
 }
 
 impl DeclaredQueues {
-    pub fn new(connection: Arc<Connection>) -> Self {
-        Self { connection, states: HashMap::new(), pending: JoinSet::new() }
+    pub fn new(connection: Arc<Connection>, link: Link) -> Self {
+        Self {
+            connection,
+            link,
+            states: HashMap::new(),
+            plain_names: HashMap::new(),
+            pending: JoinSet::new(),
+        }
     }
 
     pub fn is_ready(&self, queue: &str) -> bool {
         matches!(self.states.get(queue), Some(State::Declared | State::Refused(_)))
+    }
+
+    pub fn plain_name(&self, name: &str) -> Option<String> {
+        self.plain_names.get(name).cloned()
     }
 
     /// Starts declaring `queue`, unless that is unnecessary or too many declarations are in flight.
@@ -71,11 +147,12 @@ impl DeclaredQueues {
             Some(State::Wanted { refused_before }) => *refused_before,
             Some(_) => return,
         };
-        let connection = self.connection.clone();
+        let (connection, link) = (self.connection.clone(), self.link.clone());
         let queue = queue.to_owned();
+        self.plain_names.insert(link.name(&queue), queue.clone());
         self.states.insert(queue.clone(), State::Pending { refused_before });
         self.pending.spawn(async move {
-            let result = async { declare(&connection.create_channel().await?, &queue).await }.await;
+            let result = declare(&mut None, &connection, &link, &queue).await;
             (queue, result)
         });
     }
@@ -102,7 +179,8 @@ impl DeclaredQueues {
             Err(error) if !self.connection.status().connected() => return Err(error),
             Err(error) => {
                 if let Some(State::Pending { refused_before: false }) = self.states.get(&queue) {
-                    warn!("cannot declare the queue {queue}: {error}; if it exists it is used");
+                    let name = self.link.name(&queue);
+                    warn!("cannot declare the queue {name}: {error}; if it exists it is used");
                 }
                 State::Refused(Instant::now())
             }

@@ -6,6 +6,8 @@ use std::ops::{Index, IndexMut};
 use taskbell_core::route::Route;
 use tracing::warn;
 
+use super::link::Link;
+
 /// Routes are only ever added, so a route's index never changes.
 pub struct Routes {
     namespace: String,
@@ -15,6 +17,7 @@ pub struct Routes {
 }
 
 pub struct SubscribedRoute {
+    /// The plain name.
     pub queue: String,
     pub route: Route,
     /// `None` while it is paused.
@@ -78,9 +81,9 @@ impl IndexMut<usize> for Routes {
 
 impl SubscribedRoute {
     /// Logs the warning unless it repeats the last one. `None` means that the queue works.
-    pub fn set_warning(&mut self, warning: Option<String>) {
+    pub fn set_warning(&mut self, link: &Link, warning: Option<String>) {
         if let Some(text) = warning.as_ref().filter(|_| warning != self.warning) {
-            warn!("the queue {} {text}", self.queue);
+            warn!("the queue {} {text}", link.name(&self.queue));
         }
         self.warning = warning;
     }

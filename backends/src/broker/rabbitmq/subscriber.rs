@@ -15,6 +15,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tracing::warn;
 
 use super::channels::Channels;
+use super::link::Link;
 use super::message::read_runs;
 use super::queue_consumer::QueueConsumer;
 use super::queues::REFUSAL_RETRY_DELAY;
@@ -30,6 +31,7 @@ const MAX_CONCURRENT_RETRIES: usize = 8;
 
 pub struct Subscriber {
     app: String,
+    link: Link,
     routes: Routes,
     events: mpsc::UnboundedSender<Event>,
     commands: mpsc::UnboundedReceiver<Command>,
@@ -59,10 +61,11 @@ struct Consumers {
 }
 
 impl Subscriber {
-    pub fn new(app: &str, routes: Routes) -> (Self, Subscription) {
+    pub fn new(app: &str, link: Link, routes: Routes) -> (Self, Subscription) {
         let (events, event_receiver) = mpsc::unbounded_channel();
         let (command_sender, commands) = mpsc::unbounded_channel();
-        let subscriber = Self { app: app.to_owned(), routes, events, commands, is_down: false };
+        let subscriber =
+            Self { app: app.to_owned(), link, routes, events, commands, is_down: false };
         (subscriber, Subscription { events: event_receiver, commands: command_sender })
     }
 
@@ -79,7 +82,7 @@ impl Subscriber {
         let retries = consumers.refused.contains(&index).then(|| consumers.retries.clone());
         let shared = consumers.channels.shared_by(index).filter(|_| retries.is_none());
         let connection = consumers.channels.connection.clone();
-        let queue = queue.clone();
+        let (link, queue) = (self.link.clone(), queue.clone());
         let prefetch = *prefetch;
         let opening = async move {
             if !delay.is_zero() {
@@ -89,7 +92,7 @@ impl Subscriber {
                 Some(retries) => retries.acquire().await.ok(),
                 None => None,
             };
-            (index, QueueConsumer::open(&connection, shared, &queue, prefetch).await)
+            (index, QueueConsumer::open(&connection, &link, shared, &queue, prefetch).await)
         };
         consumers.opening.push(opening.boxed());
     }
@@ -124,7 +127,7 @@ impl Subscriber {
             Ok((consumer, deliveries)) => {
                 let to_warning =
                     |error| format!("is used as it is, and may ignore priority: {error}");
-                route.set_warning(consumer.declare_error.as_ref().map(to_warning));
+                route.set_warning(&self.link, consumer.declare_error.as_ref().map(to_warning));
                 let generation = consumer.generation;
                 let was_refused = consumers.refused.remove(&index);
                 let deliveries = deliveries.map(Result::ok).chain(stream::iter([None]));
@@ -142,9 +145,12 @@ impl Subscriber {
             }
             Err(error) if !consumers.channels.connection.status().connected() => return Err(error),
             Err(error) => {
-                route.set_warning(Some(format!(
-                    "cannot be consumed: {error}; its runs are found in the database meanwhile"
-                )));
+                route.set_warning(
+                    &self.link,
+                    Some(format!(
+                        "cannot be consumed: {error}; its runs are found in the database meanwhile"
+                    )),
+                );
                 consumers.refused.insert(index);
                 self.open(consumers, index, REFUSAL_RETRY_DELAY);
             }

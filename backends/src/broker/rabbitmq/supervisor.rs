@@ -11,8 +11,8 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::channels::publish_confirmed;
-use super::endpoint::Endpoint;
 use super::errors::{describe, is_publishing_refused};
+use super::link::Link;
 use super::outages::Outages;
 
 const MIN_RECONNECT_DELAY: Duration = Duration::from_millis(50);
@@ -38,8 +38,8 @@ pub trait ConnectionTask: Send {
     }
 }
 
-pub async fn supervise(endpoint: Endpoint, outages: Outages, mut task: impl ConnectionTask) {
-    let name = task.name();
+pub async fn supervise(link: Link, outages: Outages, mut task: impl ConnectionTask) {
+    let (name, endpoint) = (task.name(), &link.endpoint);
     let mut delay = MIN_RECONNECT_DELAY;
     let mut outage = None;
     let mut was_refused = false;
@@ -48,7 +48,7 @@ pub async fn supervise(endpoint: Endpoint, outages: Outages, mut task: impl Conn
             let connection = Arc::new(endpoint.connect(&name).await?);
             outages.connected();
             let mut watch = pin!(async {
-                let mut failure = pin!(wait_for_failure(&connection, &endpoint, &outages));
+                let mut failure = pin!(wait_for_failure(&connection, &link, &outages));
                 if let Ok(error) = timeout(STABLE_AFTER, &mut failure).await {
                     return error;
                 }
@@ -85,8 +85,9 @@ pub async fn supervise(endpoint: Endpoint, outages: Outages, mut task: impl Conn
         let error = describe(&error);
         if outage.replace(outages.begin(format!("{endpoint}: {error}"))).is_none() {
             warn!(
-                "broker_url: the {name} cannot use the broker at {endpoint}: {error}; tasks still \
-                 run, a little later, while it keeps trying"
+                "broker_url: the {name} cannot use the broker at {endpoint}: {error}; {}, while \
+                 it keeps trying",
+                link.consequence()
             );
         }
         sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
@@ -103,11 +104,8 @@ async fn check_publishing(connection: &Connection) -> lapin::Result<()> {
 
 /// Waits until the connection is unusable, and returns why. Meanwhile it records an outage
 /// whenever the broker blocks publishing.
-async fn wait_for_failure(
-    connection: &Connection,
-    endpoint: &Endpoint,
-    outages: &Outages,
-) -> lapin::Error {
+async fn wait_for_failure(connection: &Connection, link: &Link, outages: &Outages) -> lapin::Error {
+    let endpoint = &link.endpoint;
     let mut blocked = None;
     let mut events = pin!(connection.events_listener());
     loop {
@@ -120,8 +118,8 @@ async fn wait_for_failure(
                     outages.begin(format!("{endpoint} takes no messages: {reason}"))
                 });
                 warn!(
-                    "the broker at {endpoint} takes no messages ({reason}); tasks still run, a \
-                     little later"
+                    "the broker at {endpoint} takes no messages ({reason}); {}",
+                    link.consequence()
                 );
             }
             Ok(Some(Event::ConnectionUnblocked)) => {

@@ -1,5 +1,5 @@
-//! Sends and receives wake-ups. Each namespace has one fanout exchange, and each server has a
-//! private queue that is bound to it.
+//! Sends and receives wake-ups. Each namespace has one fanout exchange for each link, and each
+//! server has a private queue that is bound to it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,7 +14,6 @@ use lapin::options::{
 use lapin::types::FieldTable;
 use lapin::{BasicProperties, Channel, Connection, ExchangeKind};
 use tokio::sync::mpsc;
-use tokio::time::MissedTickBehavior;
 use tracing::warn;
 
 use super::channels::round_trip;
@@ -48,8 +47,8 @@ pub struct WakeUpSender {
 }
 
 impl WakeUpSender {
-    pub fn new(connection: Arc<Connection>, namespace: &str) -> Self {
-        Self { connection, exchange: exchange_name(namespace), channel: None, refused_at: None }
+    pub fn new(connection: Arc<Connection>, exchange: String) -> Self {
+        Self { connection, exchange, channel: None, refused_at: None }
     }
 
     /// Returns an error only if the connection has failed. Other errors are logged.
@@ -111,8 +110,8 @@ pub struct WakeUpListener {
 }
 
 impl WakeUpListener {
-    pub fn new(namespace: &str, wake_ups: mpsc::UnboundedSender<WakeUp>) -> Self {
-        Self { exchange: exchange_name(namespace), wake_ups }
+    pub fn new(exchange: String, wake_ups: mpsc::UnboundedSender<WakeUp>) -> Self {
+        Self { exchange, wake_ups }
     }
 }
 
@@ -133,25 +132,29 @@ impl ConnectionTask for WakeUpListener {
         let no_ack = BasicConsumeOptions { no_ack: true, ..Default::default() };
         let mut deliveries =
             channel.basic_consume(queue(), "".into(), no_ack, FieldTable::default()).await?;
-        let mut rebind = tokio::time::interval(REBIND_INTERVAL);
-        rebind.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            tokio::select! {
-                _ = rebind.tick() => {
-                    declare_exchange(&channel, &self.exchange).await?;
-                    let exchange = self.exchange.as_str().into();
-                    let options = QueueBindOptions::default();
-                    let arguments = FieldTable::default();
-                    channel.queue_bind(queue(), exchange, "".into(), options, arguments).await?;
-                }
-                delivery = deliveries.next() => {
-                    let deleted = || std::io::Error::other("its queue was deleted");
-                    match read_wake_up(&delivery.ok_or_else(deleted)??) {
-                        Ok(wake_up) => _ = self.wake_ups.send(wake_up),
-                        Err(error) => warn!("dropped a wake-up that cannot be read: {error}"),
-                    }
+        // Binding waits while any node of a cluster is silent, so it has a channel of its own.
+        let binding = connection.create_channel().await?;
+        let rebinding = async {
+            loop {
+                declare_exchange(&binding, &self.exchange).await?;
+                let exchange = self.exchange.as_str().into();
+                let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
+                binding.queue_bind(queue(), exchange, "".into(), options, arguments).await?;
+                tokio::time::sleep(REBIND_INTERVAL).await;
+            }
+        };
+        let receiving = async {
+            loop {
+                let deleted = || std::io::Error::other("its queue was deleted");
+                match read_wake_up(&deliveries.next().await.ok_or_else(deleted)??) {
+                    Ok(wake_up) => _ = self.wake_ups.send(wake_up),
+                    Err(error) => warn!("dropped a wake-up that cannot be read: {error}"),
                 }
             }
+        };
+        tokio::select! {
+            result = rebinding => result,
+            result = receiving => result,
         }
     }
 }

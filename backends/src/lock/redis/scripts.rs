@@ -3,7 +3,8 @@
 //! - `KEYS[1]` is the namespace's hash, which never expires. Its fields are `epoch`, `changes` and,
 //!   for each lock, `lock:<mutex>` with the value `<owner> <expiry> <ttl> <change>`. So no lock can
 //!   be lost without losing the epoch too.
-//! - `KEYS[2]` holds only the owner, and expires. Apps on release 0.1 use only this key.
+//! - `KEYS[2]` holds only the owner, and expires. Apps on release 0.1 use only this key. A Redis
+//!   Cluster is not given it, because it refuses a script with two keys while their slot is moving.
 //! - `ARGV` begins with the lock's field, its owner and its TTL in milliseconds.
 
 use std::sync::LazyLock;
@@ -16,20 +17,27 @@ const FUNCTIONS: &str = "
         return time[1] * 1000 + math.floor(time[2] / 1000)
     end
     local function field(name) return redis.call('HGET', KEYS[1], name) end
+    local function info(section, pattern)
+        local text = redis.pcall('INFO', section)
+        return type(text) == 'string' and string.match(text, pattern) or false
+    end
+    local function key_owner() return KEYS[2] and redis.call('GET', KEYS[2]) or false end
     local function reading()
-        local info = redis.pcall('INFO', 'server')
-        local server = type(info) == 'string' and string.match(info, 'run_id:(%w+)') or false
+        local server = info('server', 'run_id:(%w+)')
+        -- This changes at each promotion, even of a server that was the master before.
+        local promotion = server and info('replication', 'master_replid2:0*(%w*)') or ''
+        server = server and server .. promotion
         return {field('epoch'), server, tonumber(field('changes') or 0), now()}
     end
     local function owners()
-        return string.match(field(ARGV[1]) or '', '^%S+') or false, redis.call('GET', KEYS[2])
+        return string.match(field(ARGV[1]) or '', '^%S+') or false, key_owner()
     end
     local function is_held_by(owner)
         local listed, keyed = owners()
         return (listed or keyed) == owner and (keyed or listed) == owner
     end
     local function hold()
-        redis.call('SET', KEYS[2], ARGV[2], 'PX', ARGV[3])
+        if KEYS[2] then redis.call('SET', KEYS[2], ARGV[2], 'PX', ARGV[3]) end
         local change = redis.call('HINCRBY', KEYS[1], 'changes', 1)
         local entry = string.format('%s %.0f %s %.0f', ARGV[2], now() + ARGV[3], ARGV[3], change)
         redis.call('HSET', KEYS[1], ARGV[1], entry)
@@ -51,9 +59,10 @@ scripts! {
     /// `ARGV` is the old record and the new one.
     WRITE = "if (field('epoch') or '') == ARGV[1] then redis.call('HSET', KEYS[1], 'epoch', ARGV[2]) end";
 
-    /// `KEYS[3]` is the hash of waiters.
+    /// `KEYS[3]` is the hash of waiters, except in a Redis Cluster.
     READ_LOCK = "
-        return {reading(), field(ARGV[1]), redis.call('GET', KEYS[2]), redis.call('HGETALL', KEYS[3])}";
+        local waiters = KEYS[3] and redis.call('HGETALL', KEYS[3]) or {}
+        return {reading(), field(ARGV[1]), key_owner(), waiters}";
 
     /// `ARGV` continues with what `READ_LOCK` returned: the expired entry, if any, and then the
     /// epoch's record, the server's id and the count of changes.
@@ -68,11 +77,11 @@ scripts! {
     /// `ARGV[4]` is the old owner.
     REPLACE = "return (is_held_by(ARGV[4]) or is_held_by(ARGV[2])) and hold() or 0";
 
-    /// The first write is `PEXPIRE`, which Redis allows even when it is out of memory. It then lets
+    /// The first write is `PERSIST`, which Redis allows even when it is out of memory. It then lets
     /// the script continue to write.
     RENEW = "
         if not is_held_by(ARGV[2]) then return 0 end
-        redis.call('PEXPIRE', KEYS[2], ARGV[3])
+        redis.call('PERSIST', KEYS[1])
         return hold()";
 
     RELEASE = "

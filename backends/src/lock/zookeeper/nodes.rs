@@ -7,28 +7,26 @@
 
 use futures_util::future::{try_join, try_join_all};
 use taskbell_core::name::{Name, digest};
-use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error, MultiWriteError};
+use zookeeper_client::{Acl, Acls, Client, CreateMode, CreateOptions, Error, MultiWriteError};
 
 use crate::lock::fairness::{LockState, Waiter};
-
-pub const PERSISTENT: CreateOptions = CreateMode::Persistent.with_acls(Acls::anyone_all());
-const CONTAINER: CreateOptions = CreateMode::Container.with_acls(Acls::anyone_all());
-const EPHEMERAL: CreateOptions = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
 
 /// The paths of one mutex. This value keeps its client's session open.
 #[derive(Clone)]
 pub struct Nodes {
     pub client: Client,
+    acl: Vec<Acl>,
     lock: String,
     waiters: String,
 }
 
 impl Nodes {
     /// The name is hashed because a path can contain neither `/` nor emoji.
-    pub fn new(client: Client, home: &str, mutex: &Name) -> Self {
+    pub fn new(client: Client, acl: Vec<Acl>, home: &str, mutex: &Name) -> Self {
         let hash = digest(&[mutex.as_str()]);
         Self {
             client,
+            acl,
             lock: format!("{home}/locks/{hash}"),
             waiters: format!("{home}/marks/{hash}"),
         }
@@ -63,8 +61,12 @@ impl Nodes {
     pub async fn take(&self, mutex: &Name, owner: &str) -> Result<bool, Error> {
         loop {
             let mut both = self.client.new_multi_writer();
-            both.add_create(&self.lock, mutex.as_str().as_bytes(), &CONTAINER)?;
-            both.add_create(&self.owner(owner), &[], &EPHEMERAL)?;
+            both.add_create(
+                &self.lock,
+                mutex.as_str().as_bytes(),
+                &self.options(CreateMode::Container),
+            )?;
+            both.add_create(&self.owner(owner), &[], &self.options(CreateMode::Ephemeral))?;
             match both.commit().await.map_err(cause) {
                 Ok(_) => return Ok(true),
                 Err(Error::NoNode) => self.make_parent(&self.lock).await?,
@@ -81,15 +83,14 @@ impl Nodes {
     pub async fn replace(&self, before: &str, owner: &str) -> Result<bool, Error> {
         let mut both = self.client.new_multi_writer();
         both.add_delete(&self.owner(before), None)?;
-        both.add_create(&self.owner(owner), &[], &EPHEMERAL)?;
+        both.add_create(&self.owner(owner), &[], &self.options(CreateMode::Ephemeral))?;
         Ok(unless_missing(both.commit().await.map_err(cause))?.is_some())
     }
 
     pub async fn is_held_by(&self, owner: &str) -> Result<bool, Error> {
-        // Sync first, because a follower that is cut off from its leader keeps serving stale reads.
-        let synced = self.client.sync(&self.lock);
-        let ((), stat) = try_join(synced, self.client.check_stat(&self.owner(owner))).await?;
-        Ok(stat.is_some())
+        // Only a write needs a majority. A server that is cut off from the others, even the old
+        // leader, keeps answering reads for a while.
+        Ok(unless_missing(self.client.set_data(&self.owner(owner), &[], None).await)?.is_some())
     }
 
     pub async fn release(&self, owner: &str) -> Result<(), Error> {
@@ -102,11 +103,11 @@ impl Nodes {
             return Ok(());
         }
         loop {
-            match self.client.create(&path, &[], &EPHEMERAL).await {
+            match self.client.create(&path, &[], &self.options(CreateMode::Ephemeral)).await {
                 Ok(_) | Err(Error::NodeExists) => return Ok(()),
                 Err(Error::NoNode) => {
                     self.make_parent(&self.waiters).await?;
-                    self.client.mkdir(&self.waiters, &CONTAINER).await?;
+                    self.client.mkdir(&self.waiters, &self.options(CreateMode::Container)).await?;
                 }
                 Err(error) => return Err(error),
             }
@@ -117,13 +118,17 @@ impl Nodes {
         self.remove_child(&self.waiters, &format!("{}/{app}", self.waiters)).await
     }
 
+    fn options(&self, mode: CreateMode) -> CreateOptions<'_> {
+        mode.with_acls(Acls::new(&self.acl))
+    }
+
     fn owner(&self, owner: &str) -> String {
         format!("{}/{owner}", self.lock)
     }
 
     async fn make_parent(&self, path: &str) -> Result<(), Error> {
         let parent = path.rsplit_once('/').map_or(path, |(parent, _)| parent);
-        self.client.mkdir(parent, &PERSISTENT).await
+        self.client.mkdir(parent, &self.options(CreateMode::Persistent)).await
     }
 
     /// Also removes the parent if it is empty. The server's own cleanup of containers is too slow
