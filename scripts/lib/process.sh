@@ -47,10 +47,26 @@ group_lives() { grep -qsE "\) [^Z] [0-9]+ $1 " /proc/[0-9]*/task/*/stat; }
 end_group() {
   local deadline=$((SECONDS + 30))
   kill "-$2" -- "-$1" 2>/dev/null || return 0
+  # A frozen process handles no signal.
+  kill -CONT -- "-$1" 2>/dev/null || true
   while group_lives "$1"; do
     ((SECONDS < deadline)) || kill -KILL -- "-$1" 2>/dev/null || break
     sleep 0.1
   done
+}
+
+# signal_group RECORD SIGNAL
+signal_group() {
+  local pid
+  running "$1" || return 0
+  read -r pid _ <"$1"
+  kill "-$2" -- "-$pid"
+}
+
+# is_frozen RECORD
+is_frozen() {
+  local pid
+  read -r pid _ <"$1" && grep -qs ') T ' "/proc/$pid/stat"
 }
 
 # halt RECORD SIGNAL: stops the recorded process with its group, and removes the record.

@@ -8,7 +8,8 @@
 
 SERVICES=(mysql rabbitmq redis zookeeper)
 # Started only when they are named.
-EXTRA_SERVICES=(replica kubernetes oidc)
+CLUSTERS=(rabbitmq-cluster redis-sentinel redis-cluster zookeeper-ensemble)
+EXTRA_SERVICES=(replica kubernetes oidc "${CLUSTERS[@]}")
 declare -A URL_VARIABLE=(
   [mysql]=TASKBELL_TEST_MYSQL_URL
   [rabbitmq]=TASKBELL_TEST_BROKER_URL
@@ -17,12 +18,16 @@ declare -A URL_VARIABLE=(
   [replica]=TASKBELL_TEST_REPLICA_URL
   [kubernetes]=TASKBELL_TEST_KUBECONFIG
   [oidc]=TASKBELL_TEST_OIDC_URL
+  [rabbitmq-cluster]=TASKBELL_TEST_RABBITMQ_CLUSTER_URL
+  [redis-sentinel]=TASKBELL_TEST_REDIS_SENTINEL_URL
+  [redis-cluster]=TASKBELL_TEST_REDIS_CLUSTER_URL
+  [zookeeper-ensemble]=TASKBELL_TEST_ZOOKEEPER_ENSEMBLE_URL
 )
 
 # Debian leaves the servers off a plain user's PATH.
 PATH=$PATH:/usr/sbin
 
-for part in "$SCRIPTS"/lib/{process,steps,ports,install,tls,clock}.sh "$SCRIPTS"/services/*.sh; do
+for part in "$SCRIPTS"/lib/{process,steps,ports,install,tls,clock,cluster}.sh "$SCRIPTS"/services/*.sh; do
   # shellcheck source=/dev/null
   source "$part"
 done
@@ -41,7 +46,7 @@ members() {
 
 # create_stack SERVICE...
 create_stack() {
-  local service
+  local service node
   if ! stack_exists; then
     # The folder must be empty, because `down` deletes files in it by name.
     [[ -z $(ls -A "$STACK" 2>/dev/null) ]] ||
@@ -55,12 +60,18 @@ create_stack() {
     if [[ $service == rabbitmq ]]; then
       reserve_port epmd
       reserve_port erlang
+    elif is_cluster "$service"; then
+      for node in $("${service}_nodes"); do reserve_port "$service-$node"; done
     fi
   done
 }
 
 start_service() {
   local dir=$STACK/$1
+  if is_cluster "$1"; then
+    start_cluster "$1"
+    return
+  fi
   if ! running "$dir/pid"; then
     require_free "$1"
     # Run each service in its own folder, so that it keeps no other folder open.
@@ -82,10 +93,33 @@ start_services() {
   ! has_member replica || link_replica
 }
 
-# stop_service SERVICE SIGNAL
+# records SERVICE [NODE]: prints the record of each process of a service, without its helpers.
+records() {
+  local node
+  is_cluster "$1" || { echo "$STACK/$1/pid" && return; }
+  for node in $(nodes_of "$@"); do echo "$STACK/$1/$node/pid"; done
+}
+
+# is_started SERVICE: whether any of its processes runs.
+is_started() {
+  local record
+  while read -r record; do
+    ! running "$record" || return 0
+  done < <(records "$1")
+  return 1
+}
+
+# stop_service SERVICE SIGNAL [NODE]
 stop_service() {
   local record
-  for record in "$STACK/$1/pid" "$STACK/$1"/*.pid; do halt "$record" "$2"; done
+  while read -r record; do halt "$record" "$2"; done < <(records "$1" "${3:-}")
+  [[ -n ${3:-} ]] || for record in "$STACK/$1"/*.pid; do halt "$record" "$2"; done
+}
+
+# signal_service SERVICE SIGNAL [NODE]
+signal_service() {
+  local record
+  while read -r record; do signal_group "$record" "$2"; done < <(records "$1" "${3:-}")
 }
 
 # The data is deleted too, so there is no reason to wait for clean shutdowns.

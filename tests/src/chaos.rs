@@ -8,6 +8,7 @@ mod fault_run;
 mod faults;
 mod flow;
 mod gateway;
+mod links;
 mod node;
 mod pings;
 mod record;
@@ -46,6 +47,8 @@ pub struct Options {
     figures: bool,
     #[arg(long)]
     keep: bool,
+    #[arg(long, hide = true)]
+    broker: String,
     #[arg(long, hide = true)]
     locks: String,
     #[arg(long, hide = true)]

@@ -1,6 +1,6 @@
 //! The broker and the lock services, and TLS to every service.
 
-mod broker;
+pub mod broker;
 mod locks;
 mod permissions;
 mod tls;

@@ -18,9 +18,11 @@ use jiff::Timestamp;
 
 use self::attempts::Attempt;
 pub use self::unaffected::MAX_UNAFFECTED_DELAY;
-use super::record::Record;
+use super::record::{Failover, Record};
 use super::refunds::RefundObservations;
 use crate::event_log::Entry;
+
+const MAX_BROKER_FAILOVER: Duration = Duration::from_secs(15);
 
 /// Everything that the harness knows about a run once it has ended.
 pub struct Observations {
@@ -70,6 +72,7 @@ pub enum Rule {
     NoWaitShort,
     EditsWin,
     UnaffectedOnTime,
+    DeliveryReturns,
     NothingStuck,
     NoCrash,
     NothingUntested,
@@ -144,9 +147,18 @@ pub fn check(observed: &Observations) -> CheckResult {
     observed.record.crashes.iter().for_each(|crash| result.broken(Rule::NoCrash, crash));
     observed.record.undone_pauses.iter().for_each(|task| result.broken(Rule::EditsWin, task));
     observed.record.completed_twice.iter().for_each(|run| result.broken(Rule::CompletedOnce, run));
+    check_failovers(&observed.record, &mut result);
     check_coverage(&attempts, observed, &mut result);
     result.violations.sort();
     result
+}
+
+fn check_failovers(record: &Record, result: &mut CheckResult) {
+    for Failover { event, took } in &record.broker_failovers {
+        if record.has_only_failovers && *took > MAX_BROKER_FAILOVER {
+            result.broken(Rule::DeliveryReturns, format!("{event}: only after {took:.1?}"));
+        }
+    }
 }
 
 /// A run proves nothing about a handler that never committed, or a fault that missed its point.

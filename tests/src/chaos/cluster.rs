@@ -19,7 +19,7 @@ use super::record::Record;
 use super::workload::Row;
 use super::{Options, faults, flow, unaffected};
 use crate::event_log::{Entry, EventLog, STEP_LOG};
-use crate::services::{broker_url, mysql_url, redis_url, zookeeper_url};
+use crate::services::mysql_url;
 
 pub const APPS: [&str; 2] = ["shop", "depot"];
 pub const NAMESPACE: &str = "chaos";
@@ -54,6 +54,8 @@ pub struct Cluster {
     uptime: [RwLock<()>; 3],
     /// The current primary database: its name in `scripts/stack`, and its URL.
     primary: Mutex<(&'static str, String)>,
+    broker_url: String,
+    lock_url: String,
     /// How far the database's clock is currently set back.
     pub setback: Mutex<Duration>,
     /// Held by the fault that is changing the database's clock, or by the workload to prevent that.
@@ -73,10 +75,14 @@ impl Cluster {
             record: Mutex::default(),
             uptime: Default::default(),
             primary: Mutex::new(("mysql", mysql_url())),
+            broker_url: String::new(),
+            lock_url: String::new(),
             setback: Mutex::default(),
             clock: Default::default(),
             is_workload_paused: AtomicBool::new(false),
         };
+        cluster.broker_url = cluster.stack(&["url", &cluster.options.broker]).await;
+        cluster.lock_url = cluster.stack(&["url", &cluster.options.locks]).await;
         for app in APPS {
             cluster.sql("", &format!("CREATE DATABASE {app}")).await;
             let (url, zone) = (cluster.database_url(app), Some(jiff::tz::Offset::UTC));
@@ -144,9 +150,8 @@ impl Cluster {
     pub fn url(&self, service: Service) -> String {
         match service {
             Service::Database => self.primary.lock().unwrap().1.clone(),
-            Service::Broker => broker_url(),
-            Service::Locks if self.options.locks == "redis" => redis_url(),
-            Service::Locks => zookeeper_url(),
+            Service::Broker => self.broker_url.clone(),
+            Service::Locks => self.lock_url.clone(),
         }
     }
 
@@ -177,7 +182,7 @@ impl Cluster {
     pub async fn control(&self, verb: &str, service: Service) {
         let name = match service {
             Service::Database => self.primary.lock().unwrap().0,
-            Service::Broker => "rabbitmq",
+            Service::Broker => &self.options.broker,
             Service::Locks => &self.options.locks,
         };
         self.stack(&[verb, name]).await;
@@ -185,7 +190,8 @@ impl Cluster {
 
     /// Runs a `scripts/stack` command and returns its output.
     pub async fn stack(&self, arguments: &[&str]) -> String {
-        crate::stack::run(Command::new(&self.options.stack_script).args(arguments)).await
+        let mut command = Command::new(&self.options.stack_script);
+        crate::stack::run(command.args(arguments).env("TASKBELL_NAMESPACE", NAMESPACE)).await
     }
 
     /// Runs SQL on a new connection and returns the first value of each row.

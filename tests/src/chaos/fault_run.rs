@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::check::{CheckResult, Effect, Observations, check};
 use super::cluster::{APPS, Cluster, READ_COMMITTED};
 use super::gateway::HANDLERS;
+use super::record::Record;
 use super::{faults, flow, refunds, workload};
 use crate::event_log::Event;
 use crate::sql::column;
@@ -28,8 +29,8 @@ const VIOLATIONS_SHOWN_PER_RULE: usize = 8;
 pub async fn run(cluster: &Cluster) -> bool {
     let options = &cluster.options;
     println!(
-        "Seed {}, with {} locks and a lease of {:?}",
-        options.seed, options.locks, options.lease
+        "Seed {}, with {}, {} locks and a lease of {:?}",
+        options.seed, options.broker, options.locks, options.lease
     );
     let (mut rng, is_over, start) =
         (Rng::with_seed(options.seed), Cell::new(false), Instant::now());
@@ -60,6 +61,7 @@ pub async fn run(cluster: &Cluster) -> bool {
     let observed = gather(cluster, end).await;
     let result = check(&observed);
     report_delays(&observed, began);
+    report_failovers(&observed.record);
     report(&faults, last_fault, &observed, &result);
     result.violations.is_empty()
 }
@@ -154,6 +156,21 @@ fn report_delays(Observations { event_log, record, .. }: &Observations, began: T
         println!("{median:>7.2}s {longest:>7.2}s  {kind}");
     }
     println!();
+}
+
+fn report_failovers(record: &Record) {
+    for (title, failovers) in [
+        ("until runs came through the broker again", &record.broker_failovers),
+        ("until locks were granted again", &record.lock_failovers),
+    ] {
+        if !failovers.is_empty() {
+            println!("{:>8}  {title}", "time");
+            failovers
+                .iter()
+                .for_each(|it| println!("{:>7.1}s  {}", it.took.as_secs_f64(), it.event));
+            println!();
+        }
+    }
 }
 
 fn report(faults: &[&str], last_fault: Timestamp, observed: &Observations, result: &CheckResult) {

@@ -5,6 +5,7 @@ mod commits;
 mod database;
 mod drain;
 mod edits;
+mod failovers;
 mod network;
 mod processes;
 mod queues;
@@ -20,6 +21,8 @@ use self::blockers::Blocker;
 pub use self::blockers::{FINISH_GAP_TASKS, SETUP};
 use self::commits::Point::{self, AfterCommit, BeforeCommit, BeforeMark};
 use self::edits::Change;
+use self::failovers::BrokerNode::{self, Home, InUse};
+use super::Options;
 use super::cluster::Cluster;
 use super::cluster::Service::{self, Broker, Database, Locks};
 use super::gateway::Language::{self, Java, Python};
@@ -44,6 +47,10 @@ enum Action {
     EditRows(Change),
     WipeRedis,
     FlushRedis,
+    /// Applies this `scripts/stack` command to a node of a cluster, and undoes it.
+    LoseBrokerNode(BrokerNode, &'static str),
+    LoseLockLeader(&'static str),
+    PromoteStaleReplica,
     SwitchOver,
     JumpClockBack,
     JumpClockForward,
@@ -110,6 +117,13 @@ const FAULTS: &[Fault] = &[
     ("replace rows", 2, EditRows(Change::Replace)),
     ("restart Redis without its data", 1, WipeRedis),
     ("flush Redis", 1, FlushRedis),
+    ("fail over the broker: kill the node in use", 1, LoseBrokerNode(InUse, "kill")),
+    ("fail over the broker: freeze the node in use", 1, LoseBrokerNode(InUse, "freeze")),
+    ("fail over the broker: stop a queue's node", 1, LoseBrokerNode(Home, "stop")),
+    ("fail over the broker: freeze a queue's node", 1, LoseBrokerNode(Home, "freeze")),
+    ("fail over the locks: kill the leader", 1, LoseLockLeader("kill")),
+    ("fail over the locks: freeze the leader", 1, LoseLockLeader("freeze")),
+    ("fail over the locks: promote a stale replica", 1, PromoteStaleReplica),
     ("switch over to the replica", 1, SwitchOver),
     ("step the database's clock back an hour", 1, JumpClockBack),
     ("step the database's clock forward 30 s", 1, JumpClockForward),
@@ -122,6 +136,23 @@ const FAULTS: &[Fault] = &[
 ];
 
 const DEFAULT_FAULT_INTERVAL: Duration = Duration::from_secs(3);
+
+impl Action {
+    fn is_failover(self) -> bool {
+        matches!(self, LoseBrokerNode(..) | LoseLockLeader(_) | PromoteStaleReplica)
+    }
+
+    /// Only a cluster can fail over, and no proxy can come before a clustered Redis.
+    fn suits(self, Options { broker, locks, .. }: &Options) -> bool {
+        match self {
+            LoseBrokerNode(..) => broker == "rabbitmq-cluster",
+            LoseLockLeader(_) => !matches!(locks.as_str(), "redis" | "zookeeper"),
+            PromoteStaleReplica => locks.starts_with("redis-"),
+            Disturb(_, [Locks], _) => !locks.starts_with("redis-"),
+            _ => true,
+        }
+    }
+}
 
 pub fn parse_filter(text: &str) -> Result<String, String> {
     let names: Vec<_> = FAULTS.iter().map(|(name, ..)| *name).collect();
@@ -136,7 +167,10 @@ pub fn parse_filter(text: &str) -> Result<String, String> {
 pub async fn inject(cluster: &Cluster, mut rng: Rng) -> Vec<&'static str> {
     let options = &cluster.options;
     let only = options.only.as_deref().unwrap_or("");
-    let mut chosen: Vec<_> = FAULTS.iter().filter(|(name, ..)| name.contains(only)).collect();
+    let is_wanted = |(name, _, action): &&Fault| name.contains(only) && action.suits(options);
+    let mut chosen: Vec<_> = FAULTS.iter().filter(is_wanted).collect();
+    assert!(!chosen.is_empty(), "no fault with `{only}` suits this --broker and --locks");
+    cluster.record().has_only_failovers = chosen.iter().all(|(.., action)| action.is_failover());
     let weighted: Vec<_> = chosen.iter().flat_map(|fault| vec![*fault; fault.1]).collect();
     let usual = options.duration.div_duration_f64(DEFAULT_FAULT_INTERVAL) as usize;
     let count = options.faults.unwrap_or(usual.max(chosen.len()));
@@ -168,6 +202,9 @@ async fn act(cluster: &Cluster, action: Action, mut rng: Rng) -> Option<String> 
         WipeRedis | FlushRedis if cluster.options.locks != "redis" => return None,
         WipeRedis => processes::restart(cluster, Locks, "wipe").await,
         FlushRedis => processes::flush_redis(cluster).await,
+        LoseBrokerNode(which, verb) => failovers::lose_broker_node(cluster, which, verb, rng).await,
+        LoseLockLeader(verb) => failovers::lose_lock_leader(cluster, verb).await,
+        PromoteStaleReplica => failovers::promote_stale_replica(cluster).await,
         SwitchOver => database::switch_over(cluster).await,
         JumpClockBack => database::jump_clock_back(cluster, rng).await,
         JumpClockForward => database::jump_clock_forward(cluster).await,

@@ -13,6 +13,7 @@ use tokio::time::sleep;
 
 use super::cluster::{Cluster, NAMESPACE, Service};
 use super::gateway::{self, Language};
+use super::links::Links;
 use super::record::FaultWindow;
 use super::workload::rust_kinds;
 use crate::process::Process;
@@ -38,8 +39,8 @@ pub struct Node {
     pub apps: Vec<&'static str>,
     /// One proxy for each of `apps`.
     pub databases: Vec<Proxy>,
-    pub broker: Proxy,
-    pub locks: Proxy,
+    pub broker: Links,
+    pub locks: Links,
     /// A server's fixed address for gateway workers, since each of its processes picks a new port.
     pub gateway: Option<Proxy>,
     process: Mutex<Option<Process>>,
@@ -79,8 +80,8 @@ impl Node {
             gateway,
             apps,
             databases,
-            broker: Proxy::to(&cluster.url(Service::Broker)).await,
-            locks: Proxy::to(&cluster.url(Service::Locks)).await,
+            broker: Links::to(&cluster.url(Service::Broker)).await,
+            locks: Links::to(&cluster.url(Service::Locks)).await,
             process: Mutex::default(),
         }
     }
@@ -88,8 +89,8 @@ impl Node {
     pub fn links(&self, service: Service) -> &[Proxy] {
         match service {
             Service::Database => &self.databases,
-            Service::Broker => std::slice::from_ref(&self.broker),
-            Service::Locks => std::slice::from_ref(&self.locks),
+            Service::Broker => &self.broker.proxies,
+            Service::Locks => &self.locks.proxies,
         }
     }
 

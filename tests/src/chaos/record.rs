@@ -44,6 +44,18 @@ pub struct Record {
     pub unaffected: Vec<UnaffectedTask>,
     /// The times when the machine was too busy for any task to be on time.
     pub stalls: Vec<Range<Timestamp>>,
+    /// Until runs came by queue again.
+    pub broker_failovers: Vec<Failover>,
+    /// Until locks were granted again.
+    pub lock_failovers: Vec<Failover>,
+    /// Set if nothing but failovers were injected, so that no other fault can have slowed them.
+    pub has_only_failovers: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Failover {
+    pub event: String,
+    pub took: Duration,
 }
 
 impl Record {

@@ -2,7 +2,7 @@
 
 mod faults;
 mod many_types;
-mod rig;
+pub mod rig;
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};

@@ -15,7 +15,7 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/stack");
 const SUPERVISOR: &str = r#"
     trap '"$0" down' EXIT
     trap '' PIPE
-    "$0" up "$@" >/dev/null && "$0" env | cut -d= -f2- && read -r
+    "$0" up "$@" >/dev/null && "$0" env | cut -d= -f2- | xargs printf '%s\n' && read -r
 "#;
 
 pub struct OwnStack {
@@ -48,6 +48,12 @@ impl OwnStack {
     pub async fn run(&self, arguments: &[&str]) -> String {
         let mut command = tokio::process::Command::new(SCRIPT);
         stack::run(command.args(arguments).env("TASKBELL_STACK_DIR", self.folder.path())).await
+    }
+
+    /// The port that `scripts/stack` has reserved under this name.
+    pub fn port(&self, name: &str) -> u16 {
+        let file = self.folder.path().join("ports").join(name);
+        std::fs::read_to_string(file).unwrap().trim().parse().unwrap()
     }
 
     /// Makes the database's clock jump, and returns once the change is visible. Needs the option

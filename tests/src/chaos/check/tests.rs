@@ -353,3 +353,16 @@ fn an_unaffected_task_is_on_time_unless_the_machine_stalls() {
     assert_eq!(recorded(Some(7), -9..2), [UnaffectedOnTime], "most of it came before");
     assert_eq!(recorded(Some(7), 7..20), [UnaffectedOnTime], "it came afterwards");
 }
+
+#[test]
+fn a_slow_failover_of_the_broker_counts_only_without_other_faults() {
+    let after = |seconds, has_only_failovers| {
+        let mut observed = observed(&[], &[]);
+        let took = Duration::from_secs(seconds);
+        observed.record.broker_failovers.push(Failover { event: "kill".into(), took });
+        observed.record.has_only_failovers = has_only_failovers;
+        rules(&observed)
+    };
+    assert_eq!([after(15, true), after(16, false)], [[], []]);
+    assert_eq!(after(16, true), [DeliveryReturns]);
+}

@@ -15,6 +15,7 @@ use tokio::time::sleep;
 use crate::chaos::cluster::{APPS, Cluster, NAMESPACE, Service};
 use crate::chaos::node::Role;
 use crate::chaos::workload::all_kinds;
+use crate::stack::{addresses, with_addresses};
 
 /// How long workers are cut off before a purge, so that there are messages to lose.
 const BACKLOG: Duration = Duration::from_secs(1);
@@ -26,10 +27,11 @@ pub async fn empty(cluster: &Cluster, delete: bool, mut rng: Rng) -> String {
     let app = APPS[rng.usize(..APPS.len())];
     let _up = cluster.uptime(Service::Broker).read().await;
     let url = cluster.url(Service::Broker);
+    let url = with_addresses(&url, &addresses(&url)[..1]);
     let connection = Connection::connect(&url, ConnectionProperties::default()).await.unwrap();
     let workers = cluster.nodes(Role::Worker);
     let links =
-        || workers.iter().filter(|worker| worker.apps == [app]).map(|worker| &worker.broker);
+        || workers.iter().filter(|worker| worker.apps == [app]).flat_map(|it| &it.broker.proxies);
     if !delete {
         links().for_each(|link| link.cut());
         sleep(BACKLOG).await;

@@ -1,7 +1,8 @@
 //! The broker client when RabbitMQ is unreachable, or an operator changes its queues.
 
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
-use taskbell_backends::broker::{Command, Event};
+use taskbell_backends::broker::{Command, Event, delete_queues};
+use taskbell_tests::stack::{addresses, with_addresses};
 use url::Url;
 
 use super::receive_wake_up;
@@ -64,6 +65,31 @@ async fn an_unresponsive_broker_is_detected_and_a_pause_survives_the_reconnect()
     subscription.commands.send(Command::Resume(vec![route.clone()], 10)).unwrap();
     assert_eq!(delivery(&mut subscription).await.0.run.task_id, "later");
     drop(subscription);
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn a_silent_address_is_passed_over_for_a_spare_queue() {
+    let rig = Rig::new().await;
+    let mut proxies = [Proxy::to(&broker_url()).await, Proxy::to(&broker_url()).await];
+    proxies.sort_by_key(|proxy| addresses(&proxy.url));
+    let both = [addresses(&proxies[1].url), addresses(&proxies[0].url)].concat();
+    let url = with_addresses(&broker_url(), &both);
+    let (broker, route) = (rig.broker_at(&url), rig.route("mail", None));
+    let mut subscription = broker.subscribe(APP, vec![route.clone()], 1000);
+    broker.publish(APP, vec![run_message(&route, "before")]);
+    assert_eq!(delivery(&mut subscription).await.0.run.task_id, "before");
+
+    proxies[0].stall();
+    eventually("a run arrives through the other address", async || {
+        broker.publish(APP, vec![run_message(&route, "after")]);
+        matches!(subscription.events.try_recv(), Ok(Event::Delivered(..))).then_some(())
+    })
+    .await;
+    assert!(broker.is_up());
+    proxies[0].restore();
+    drop((subscription, broker));
+    delete_queues(&url.as_str().into(), &[rig.queue(&route)]).await.unwrap();
     rig.clean_up().await;
 }
 
