@@ -9,7 +9,7 @@ mod cli;
 mod deploy;
 mod exec;
 mod faults;
-mod long;
+mod heavy;
 mod monitoring;
 mod remote;
 mod runs;

@@ -1,5 +1,0 @@
-//! Tests that start a heavy service. `scripts/test-long` runs them, and `scripts/test` does not.
-
-mod clusters;
-mod kubernetes;
-mod sso;
