@@ -44,6 +44,11 @@ impl<'a> ServiceUrl<'a> {
             }
         }
         let (authority, tail) = rest.split_at(end);
+        let path = tail.split(['?', '#']).next().unwrap_or_default();
+        let has_later_host = path.split_once(',').is_some_and(|(_, it)| it.contains([':', '/']));
+        if has_later_host || (authority.ends_with(':') && path.starts_with("//")) {
+            return Err("give the scheme once, then all hosts, and then one path".into());
+        }
         // Part of such a password would be parsed as a host, which is logged.
         if tail.contains('@') {
             return Err("in a password write / as %2F, ? as %3F and # as %23; after the host, @ \
@@ -51,8 +56,11 @@ impl<'a> ServiceUrl<'a> {
                 .into());
         }
         let (user_info, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-        if user_info.contains(prefix) {
-            return Err("give the user and password once, before the first host".into());
+        let has_host = user_info.split_once('@').is_some_and(|(_, rest)| rest.contains(','));
+        if has_host || user_info.contains(prefix) {
+            return Err(
+                "give the user and password once, before the first host, with @ as %40".into()
+            );
         }
         let hosts = hosts.split(',').map(str::trim);
         let hosts = hosts.map(|host| host.strip_prefix(prefix).unwrap_or(host)).collect();
@@ -129,7 +137,8 @@ impl Address {
         let url = Url::parse(&format!("any://{text}")).ok()?;
         let host = url.host_str()?.trim_matches(['[', ']']).to_ascii_lowercase();
         let port = url.port().unwrap_or(default_port);
-        (port != 0 && !host.contains([';', '%'])).then_some(Self { host, port })
+        let is_plain = host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c));
+        (port != 0 && is_plain).then_some(Self { host, port })
     }
 }
 
@@ -174,6 +183,10 @@ mod tests {
             ("x://u:1/hunter2@a,b", "%2F"),
             ("x://a,b?password=hunter2@", "%40"),
             ("x://a,,b", "host"),
+            ("x://a:1,password=hunter2,ssl=True", "host"),
+            ("x://u:hunter2@a:1,u:hunter2@b:1/v", "once"),
+            ("x://u:hunter2@a/v,b/v", "one path"),
+            ("x://a,y://b", "scheme once"),
             ("x://a,x:///", "host"),
             ("x://u:hunter2,b", "port"),
         ] {

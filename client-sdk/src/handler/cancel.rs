@@ -27,6 +27,8 @@ pub(crate) struct Cancel {
     expiry: OnceLock<Weak<dyn Expiry>>,
     /// The minimum delay before the retry, if the handler fails.
     min_delay: OnceLock<Duration>,
+    /// The handler starts no work until it has detached the attempt.
+    may_detach: AtomicBool,
     /// The attempt's work goes on without this worker.
     is_detached: AtomicBool,
     /// Cancelled by a shutdown or a lost lease or lock, whatever came before. If the attempt is
@@ -47,6 +49,14 @@ impl Cancel {
     pub fn request_end(&self, reason: Ending) {
         let _ = self.reason.set(reason);
         self.token.cancel();
+    }
+
+    pub fn set_may_detach(&self, may_detach: bool) {
+        self.may_detach.store(may_detach, Ordering::SeqCst);
+    }
+
+    pub fn may_detach(&self) -> bool {
+        self.may_detach.load(Ordering::SeqCst)
     }
 
     pub fn set_detached(&self) {

@@ -184,6 +184,7 @@ impl HandlerRunner {
         span: Span,
     ) -> Option<Ending> {
         let cancel = &active.cancel;
+        cancel.set_may_detach(handler.options.may_detach);
         let lost = |what| Ending::Lost(format!("the worker could not confirm its {what}"));
         let overdue =
             || Some(active.unconfirmed_at(CANCEL_AT)).filter(|(at, _)| *at <= Instant::now());
@@ -212,7 +213,14 @@ impl HandlerRunner {
             Ok(outcome) if cancel.is_detached() && !matches!(outcome, Err(Stop::Interrupted)) => {
                 ending_of(Ok(outcome), policy)
             }
-            ended => cancel.final_ending(ending_of(ended, policy)),
+            ended => match cancel.final_ending(ending_of(ended, policy)) {
+                Ending::Interrupted | Ending::Lost(_)
+                    if cancel.may_detach() && !cancel.is_detached() =>
+                {
+                    Ending::NotStarted
+                }
+                ending => ending,
+            },
         };
         tokio::select! {
             biased;

@@ -223,8 +223,8 @@ impl Runtime {
         attempts.close();
         self.running_handlers.close();
         info!(app, running = attempts.len(), "worker is stopping");
-        // Detached attempts need no grace period, because another worker takes them over.
-        for active in self.renewer.all().iter().filter(|active| active.cancel.is_detached()) {
+        // These need no grace period: another worker takes them over, or they have not started.
+        for active in self.renewer.all().iter().filter(|active| active.cancel.may_detach()) {
             active.cancel.request(Ending::Interrupted);
         }
         shutdown.forced.run_until_cancelled(timeout(grace, attempts.wait())).await;

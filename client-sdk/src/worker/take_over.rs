@@ -89,6 +89,11 @@ impl Taker<'_> {
     async fn take_over(&mut self, run: Detached) -> Result<(), StoreError> {
         let Attempts { runner, claimant, mutexes, slots, .. } = &**self.attempts;
         let (runs, worker) = (runner.store.runs(), &claimant.worker.id);
+        // Servers keep the lock only while the attempt has no worker.
+        if run.lock.is_some() && !mutexes.is_available() {
+            self.refused_since.remove(&run.row.lease.token);
+            return Ok(());
+        }
         if !runs.reassign(&run, worker, claimant.lease).await? {
             return Ok(());
         }
@@ -99,7 +104,7 @@ impl Taker<'_> {
         };
         let has_lost_mutex = run.lock.is_some() && lock.is_none();
         if has_lost_mutex && !self.count_refusal(lease.token) {
-            return Ok(());
+            return runs.leave_detached(&lease, worker).await;
         }
         self.refused_since.remove(&lease.token);
 

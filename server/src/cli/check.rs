@@ -77,6 +77,11 @@ fn warnings(config: &Config) -> Vec<String> {
             warnings.push(format!("{holder} has a role in {app}, but no app has that name"));
         }
     }
+    for (name, handler) in &config.handlers {
+        if name.as_str().ends_with(".kubernetes") && matches!(handler.action, Action::Command(_)) {
+            warnings.push(format!("type {name} runs on the worker; for a Job, give it an image"));
+        }
+    }
     // This is not an error either: cron does not expand variables, and the program may expand its
     // own arguments.
     for (name, handler) in &config.handlers {

@@ -23,6 +23,9 @@ pub struct Launch {
 impl Launch {
     /// Checks the settings. An error starts with the name of the bad setting.
     pub fn check(config: &CommandConfig) -> Result<Self> {
+        let words = [&config.program].into_iter().chain(&config.arguments);
+        super::payload::check_is_no_script(words)
+            .map_err(|cause| anyhow::anyhow!("command: {cause}"))?;
         let folder = config.folder.display();
         let found = config.folder.metadata();
         let found = found.with_context(|| format!("folder: cannot use {folder}"))?;

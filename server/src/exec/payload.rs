@@ -68,3 +68,20 @@ pub fn too_long(payload: &str) -> String {
         payload.len()
     )
 }
+
+/// The payload is the last argument, so after `sh -c` a row's text would run as a script.
+pub fn check_is_no_script<'a>(words: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
+    let words = Vec::from_iter(words);
+    let is_interpreter = |word: &&String| {
+        let program = word.rsplit('/').next().unwrap_or_default();
+        ["sh", "ash", "bash", "dash", "ksh", "zsh"].contains(&program)
+            || program.starts_with("python")
+    };
+    let takes_script =
+        |word: &&String| word.starts_with('-') && !word.starts_with("--") && word.ends_with('c');
+    let after_options = words.iter().rfind(|word| !word.starts_with('-'));
+    match words.last().is_some_and(takes_script) && after_options.is_some_and(is_interpreter) {
+        true => Err(r#"ends in -c, so the payload would run as a script; write ["sh", "-c", "SCRIPT", "sh"], where it is $1"#.into()),
+        false => Ok(()),
+    }
+}

@@ -40,8 +40,16 @@ impl Keeper<'_> {
         let (_, unattended) = self.unattended.check(self.runs).await?;
         for run in unattended {
             let Some(before) = run.lock else { continue };
-            if let Some(held) = self.locks()?.take_over(&before).await? {
-                self.runs.move_lock(&run.row.lease, &before, &held).await?;
+            let locks = self.locks()?;
+            let taken_over = locks.take_over(&before).await?;
+            let is_new = taken_over.is_none();
+            // The lock service may have lost the lock, or its last owner was not recorded.
+            let held = if is_new { locks.try_lock(&before.mutex).await? } else { taken_over };
+            let Some(held) = held else { continue };
+            let record = || self.runs.move_lock(&run.row.lease, &before, &held);
+            if !Backoff::new(&self.app.name, "record a lock's owner").retry(record).await && is_new
+            {
+                locks.release(&held).await?;
             }
         }
         Ok(())

@@ -46,16 +46,22 @@ impl Target {
             _ if url.scheme.ends_with("-sentinel") => {
                 (Self::sentinel(&url, has_tls), SENTINEL_FORM)
             }
-            [host] if !url.scheme.ends_with("-cluster") => {
-                (Self::single(&url.with_host(host)), SINGLE_FORM)
-            }
+            [host] if !url.scheme.ends_with("-cluster") => (Self::single(&url, host), SINGLE_FORM),
             _ => (Self::cluster(&url, has_tls), CLUSTER_FORM),
         };
         target.map_err(|cause| LockError(format!("{cause}; expected {form}")))
     }
 
-    fn single(url: &str) -> Result<Self, String> {
-        let info = url.into_connection_info().map_err(|error| error.to_string())?;
+    fn single(url: &ServiceUrl, host: &str) -> Result<Self, String> {
+        // Ignored, these would put the locks elsewhere than another app's sentinel URL does.
+        let mut options = url.options()?;
+        if options.take("database").is_some() {
+            return Err("give the database number as the path".into());
+        }
+        if options.take("sentinelMasterId").or_else(|| options.take("masterName")).is_some() {
+            return Err("for sentinels, write redis-sentinel://".into());
+        }
+        let info = url.with_host(host).into_connection_info().map_err(|error| error.to_string())?;
         let (host, port, has_tls) = match info.addr().clone() {
             ConnectionAddr::Tcp(host, port) => (host, port, false),
             ConnectionAddr::TcpTls { host, port, .. } => (host, port, true),
@@ -67,7 +73,7 @@ impl Target {
 
     fn sentinel(url: &ServiceUrl, has_tls: bool) -> Result<Self, String> {
         let addresses = url.addresses(SENTINEL_PORT)?;
-        let mut options = url.options()?;
+        let mut options = options_of(url)?;
         let named = options.take("sentinelMasterId").or_else(|| options.take("masterName"));
         let master = match (named, decode(url.fragment())?) {
             (Some(name), fragment) if fragment.is_empty() || fragment == name => name,
@@ -88,7 +94,7 @@ impl Target {
 
     fn cluster(url: &ServiceUrl, has_tls: bool) -> Result<Self, String> {
         let addresses = url.addresses(DATA_PORT)?;
-        let mut options = url.options()?;
+        let mut options = options_of(url)?;
         if !url.fragment().is_empty() || options.take("sentinelMasterId").is_some() {
             return Err("a Redis Cluster has no master's name; for sentinels, write \
                         redis-sentinel://"
@@ -97,7 +103,7 @@ impl Target {
         if database(url, &mut options)? != 0 {
             return Err("a Redis Cluster has only database 0".into());
         }
-        options.finish("none")?;
+        options.finish("only database=0")?;
         Ok(Self { topology: Topology::Cluster, addresses, has_tls, login: data_login(url)? })
     }
 
@@ -108,6 +114,15 @@ impl Target {
     pub fn is_cluster(&self) -> bool {
         matches!(self.topology, Topology::Cluster)
     }
+}
+
+/// Leaves out those of Lettuce's options that do not say where the locks are.
+fn options_of(url: &ServiceUrl) -> Result<Options, String> {
+    let mut options = url.options()?;
+    for name in ["timeout", "clientName", "libraryName", "libraryVersion"] {
+        options.take(name);
+    }
+    Ok(options)
 }
 
 /// As in Lettuce, text without a colon is a password.
@@ -154,7 +169,7 @@ mod tests {
         for url in [
             "rediss-sentinel://d%2Fp@b,a:1/3?sentinelPassword=s+%26#main",
             "rediss-sentinel://:d%2Fp@a:1, b?masterName=main&database=3&sentinel_password=s+%26",
-            "rediss-sentinel://d%2Fp@a:1,b/3/?sentinelMasterId=main&sentinelPassword=s+%26",
+            "rediss-sentinel://d%2Fp@a:1,b/3/?timeout=10s&sentinelMasterId=main&sentinelPassword=s+%26",
         ] {
             let target = parse(url);
             assert_eq!(target.to_string(), "Redis Sentinel at a:1,b:26379");
@@ -180,6 +195,8 @@ mod tests {
             ("redis://:hunter2@h:port", "expected redis://"),
             ("redis://:hunter2@", "expected redis://"),
             ("redis://:hunter2@h/shop", "database number"),
+            ("redis://:hunter2@h?database=2", "as the path"),
+            ("redis://:hunter2@h?sentinelMasterId=main", "redis-sentinel://"),
             ("redis://u:12/hunter2@h", "%2F"),
             ("rediss://:hunter2@h/#insecure", "SSL_CERT_FILE"),
             ("redis://:hunter2@a,b/1", "only database 0"),

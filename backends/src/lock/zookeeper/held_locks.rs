@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until};
+use zookeeper_client::Error;
 
 use super::nodes::Nodes;
 
@@ -64,9 +65,10 @@ impl HeldLocks {
     }
 }
 
-/// Retries until the node is deleted, or has disappeared with its session.
+/// Retries until the node is deleted, or has disappeared with its session, or is forbidden.
 pub async fn release(nodes: &Nodes, owner: &str) {
-    while nodes.release(owner).await.is_err() && !nodes.client.state().is_terminated() {
+    let may_pass = |error| error != Error::NoAuth;
+    while nodes.release(owner).await.is_err_and(may_pass) && !nodes.client.state().is_terminated() {
         sleep(RELEASE_RETRY_DELAY).await;
     }
 }

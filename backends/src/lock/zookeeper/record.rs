@@ -40,7 +40,8 @@ pub async fn write(session: &Session, home: &str, old: &str, new: &str) -> Resul
 /// age.
 pub async fn age(session: &Session, home: &str) -> Result<Duration, Error> {
     let path = format!("{}/{FIRST_USE}", home.rsplit_once('/').map_or("", |(root, _)| root));
-    make_node(session, &path).await?;
+    // Namespaces with other users write to it too. Only its creation time counts.
+    session.client.mkdir(&path, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await?;
     // A write is the only way to read the server's clock.
     let stat = session.client.set_data(&path, &[], None).await?;
     Ok(Duration::from_millis((stat.mtime - stat.ctime).try_into().unwrap_or(0)))

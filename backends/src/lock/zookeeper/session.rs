@@ -29,6 +29,7 @@ impl Session {
             _ => match unless_missing(client.get_acl(home).await)? {
                 Some((acl, _)) => acl,
                 None => {
+                    create_root(&client, home).await?;
                     client
                         .mkdir(home, &CreateMode::Persistent.with_acls(Acls::creator_all()))
                         .await?;
@@ -63,6 +64,16 @@ impl Session {
         *self.acl.lock().unwrap() = acl;
         Ok(())
     }
+}
+
+/// Other namespaces, which may have other users, must be able to create their nodes in it.
+async fn create_root(client: &Client, home: &str) -> Result<(), Error> {
+    let Some((root, _)) = home.rsplit_once('/').filter(|(root, _)| !root.is_empty()) else {
+        return Ok(());
+    };
+    let mut acl = Acls::creator_all().to_vec();
+    acl.push(Acl::new(Permission::READ | Permission::CREATE, AuthId::anyone()));
+    client.mkdir(root, &CreateMode::Persistent.with_acls(Acls::new(&acl))).await
 }
 
 /// Gives a node to this session's user alone, and returns its new ACL.

@@ -34,12 +34,19 @@ pub async fn survey(zookeeper: &ZooKeeper, limit: Duration) -> Option<Survey> {
             Err(cause) => problems.push(Problem::unreachable(address, cause)),
         }
     }
-    if let Ok(session) = &session
-        && let Ok(Some(cause)) =
-            within(limit, find_stranger(&reached, &zookeeper.home, &session.acl())).await
-    {
-        let remedy = "list the servers of one ensemble; until then, a mutex can have two holders";
-        problems.push(Problem { is_unsafe: true, ..Problem::new(cause, remedy) });
+    if let Ok(session) = &session {
+        match within(limit, find_stranger(&reached, &zookeeper.home, &session.acl())).await {
+            Ok(None) => {}
+            Ok(Some(cause)) => {
+                let remedy =
+                    "list the servers of one ensemble; until then, a mutex can have two holders";
+                problems.push(Problem { is_unsafe: true, ..Problem::new(cause, remedy) });
+            }
+            Err(Failure(cause)) => problems.push(Problem::new(
+                format!("cannot tell whether the servers form one ensemble: {cause}"),
+                "run doctor again when they all answer",
+            )),
+        }
     }
     if servers == 2 {
         problems.push(Problem::new(

@@ -94,11 +94,12 @@ impl RunStore {
             .await
     }
 
-    /// Records that the attempt's lock has a new owner, unless a later one is recorded.
-    pub async fn move_lock(&self, lease: &Lease, from: &LockGrant, to: &LockGrant) -> Result<()> {
+    /// Records that the attempt's lock has a new owner, unless a later one is recorded or the
+    /// attempt has ended. Returns whether it did.
+    pub async fn move_lock(&self, lease: &Lease, from: &LockGrant, to: &LockGrant) -> Result<bool> {
         let sql = under(lease, Sql::new("UPDATE TaskRun SET lockOwner = ?").bind(&to.owner));
         let sql = sql.then(" AND lockOwner = ?").bind(&from.owner);
-        self.db.with_connection(async |db| db.write(sql).await.map(drop)).await
+        self.db.with_connection(async |db| Ok(db.write(sql).await? == 1)).await
     }
 
     /// Each lease comes with the id of its round.

@@ -88,7 +88,8 @@ impl<'a> Attempt<'a> {
         let claim = || async {
             // A Job that someone else has suspended would get a second pod.
             let job = self.namespace.read(self.job).await?.job;
-            self.namespace.claim(self.job, job.is_some_and(|job| !job.was_started)).await
+            let is_new = job.is_some_and(|job| !job.was_started);
+            self.namespace.claim(self.job, is_new && !self.time_to_start().is_zero()).await
         };
         self.supervise(self.persist("its Job cannot be taken over", claim)).await
     }

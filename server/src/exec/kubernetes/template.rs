@@ -13,6 +13,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde_json::Value;
 
 use crate::config::{JobConfig, Size};
+use crate::exec::payload;
 
 const DEFAULT_CONTAINER: &str = "task";
 const SUFFIXES: [&str; 15] =
@@ -40,6 +41,8 @@ impl Template {
         apply(config, container);
         let has_image = container.image.as_ref().is_some_and(|image| !image.trim().is_empty());
         ensure!(has_image, "image: is missing, and the template's container has none");
+        let words = container.command.iter().chain(&container.args).flatten();
+        payload::check_is_no_script(words).map_err(|cause| anyhow!("command: {cause}"))?;
         Ok(Self(job))
     }
 

@@ -34,7 +34,7 @@ async fn a_container_that_cannot_start_says_why() {
         ("InvalidImageName", pull),
     ];
     let check = async |(reason, cause): (&str, &str)| {
-        site.rig.add(reason, Value::Null, json!({})).await;
+        site.rig.add(reason, Value::Null, json!({"options": {"failover": false}})).await;
         let pod = site.new_pod(reason).await;
         let state = json!({"waiting": {"reason": reason, "message": "not found"}});
         site.set_status(&pod, json!({}), state).await;
@@ -43,10 +43,11 @@ async fn a_container_that_cannot_start_says_why() {
             site.until_shown("why", reason, &format!("It is waiting: {cause}")).await;
         }
         site.until_deleting(&pod).await;
-        site.send(Method::DELETE, &format!("pods/{pod}"), json!({"gracePeriodSeconds": 0})).await;
+        site.exit_for(&pod, 137, "ContainerStatusUnknown").await;
         let waited =
             if reason == "InvalidImageName" { "" } else { "it did not start within 15s: " };
         assert_eq!(error_of(&site, reason).await, format!("{waited}{cause}"));
+        site.send(Method::DELETE, &format!("pods/{pod}"), json!({"gracePeriodSeconds": 0})).await;
     };
     futures_util::future::join_all(cases.map(check)).await;
     site.until_clean().await;
@@ -138,4 +139,16 @@ async fn a_pod_that_is_killed_says_why_and_is_not_replaced() {
     }
     site.until_clean().await;
     assert_eq!(site.cluster.pods_created(&site.namespace), 4);
+}
+
+#[tokio::test]
+async fn a_success_counts_though_its_sidecars_outlast_the_timeout() {
+    let site = Site::new().await;
+    let (_server, _worker) = (site.rig.server().await, site.worker(HANDLER).await);
+    let pod = site.start("t", json!({"options": {"timeout": "8s"}})).await;
+    site.set_status(&pod, json!({}), json!({"terminated": {"exitCode": 0}})).await;
+    site.until_shown("why", "t", "its pod has not stopped yet").await;
+    site.exit(&pod, 0).await;
+    site.rig.until_task("t", "3|1").await;
+    assert_eq!(site.rig.history("t", "outcome").await, ["succeeded"]);
 }

@@ -86,6 +86,32 @@ async fn a_stopping_worker_hands_over_at_once_even_to_another_namespace_setting(
 }
 
 #[tokio::test]
+async fn a_stopping_worker_gives_back_a_run_that_has_no_job_yet() {
+    let mut site = Site::new().await;
+    site.rig.top_settings = "shutdown_grace = '10m'".into();
+    let quota = json!({"metadata": {"name": "q"}, "spec": {"hard": {"count/jobs.batch": 0}}});
+    site.create("resourcequotas", quota).await;
+    let is_counted = async || site.list("resourcequotas").await[0]["status"].get("used").map(drop);
+    eventually("the quota is in force", is_counted).await;
+    let (_server, mut worker) = (site.rig.server().await, site.worker(HANDLER).await);
+    site.rig.add("t", Value::Null, json!({"options": {"failover": false}})).await;
+    site.until_shown("why", "t", "exceeded quota").await;
+    worker.signal(Signal::SIGTERM);
+    assert!(worker.exit().await.success());
+    assert_eq!(site.rig.sql("SELECT state, attempt FROM TaskRun").await, ["queued|0"]);
+}
+
+#[tokio::test]
+async fn servers_take_a_lock_again_whose_owner_they_have_lost() {
+    let site = Site::new().await;
+    let (_server, worker) = (site.rig.server().await, site.worker(HANDLER).await);
+    site.start("t", json!({"mutexId": "m"})).await;
+    drop(worker);
+    site.rig.sql("UPDATE TaskRun SET lockOwner = 'stale'").await;
+    site.rig.until("SELECT COUNT(*) FROM TaskRun WHERE lockOwner <> 'stale'", &["1"]).await;
+}
+
+#[tokio::test]
 async fn a_frozen_worker_that_wakes_leaves_the_job_to_its_successor() {
     let site = Site::new().await;
     let (_server, frozen) = (site.rig.server().await, site.worker(HANDLER).await);

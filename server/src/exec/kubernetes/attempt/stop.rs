@@ -47,12 +47,15 @@ impl Attempt<'_> {
             let seen = self.namespace.seen(self.job);
             let view = self.read().await;
             self.note_start(&view);
-            if view.has_stopped() {
+            // While its sidecars stop, a pod does not yet say how its work has ended.
+            let awaits_result = !has_deleted && view.state() == State::Running;
+            if view.has_stopped() && !awaits_result {
                 break Some(view.state()).filter(|_| !has_deleted);
             }
+            let must_delete = !view.has_stopped();
             let mut wait = STOP_CHECK_INTERVAL;
             self.wait_for("its pod has not stopped yet".into());
-            if let Some(job) = view.job.filter(|job| !job.is_deleting) {
+            if let Some(job) = view.job.filter(|job| must_delete && !job.is_deleting) {
                 // A worker that takes over after this check changes the Job's version.
                 let deleted = match self.cx.is_attended() {
                     true => Some(self.namespace.delete(self.job, job.version).await),

@@ -41,7 +41,7 @@ impl From<&Pod> for PodFacts {
         Self {
             name: pod.name_any(),
             lacks_cause: state == State::Waiting(STARTING.into()),
-            has_started: reader.is_running() || main.and_then(exit_of).is_some(),
+            has_started: reader.is_running() || main.is_some_and(has_run),
             has_stopped: reader.has_ended() || main.and_then(exit_of).is_some(),
             state,
             container,
@@ -178,4 +178,14 @@ impl Reader<'_> {
 
 fn exit_of(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     container.state.as_ref()?.terminated.as_ref()
+}
+
+/// When a pod is deleted, its node also reports the containers that never started as terminated.
+fn has_run(container: &ContainerStatus) -> bool {
+    let ran_earlier = container.last_state.as_ref().is_some_and(|it| it.terminated.is_some());
+    exit_of(container).is_some_and(|exit| {
+        exit.reason.as_deref() != Some("ContainerStatusUnknown")
+            || exit.started_at.is_some()
+            || ran_earlier
+    })
 }

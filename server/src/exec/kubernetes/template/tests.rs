@@ -42,7 +42,7 @@ spec:
     spec:
       volumes:
         - name: keys
-          secret: { secretName: keys, defaultMode: 0440 }
+          secret: { secretName: 'a mode: 0644', defaultMode: 0440 }
       containers:
         - name: main
           image: old
@@ -61,6 +61,7 @@ spec:
     let job = built(&template, "{}").unwrap();
     let pod = &job["spec"]["template"]["spec"];
     assert_eq!(pod["volumes"][0]["secret"]["defaultMode"], 0o440);
+    assert_eq!(pod["volumes"][0]["secret"]["secretName"], "a mode: 0644");
     let expected = json!([{
         "name": "main", "image": "new", "command": ["echo", "$$(A)"], "args": ["{}"],
         "resources": {
@@ -113,6 +114,7 @@ fn a_wrong_template_names_its_field_and_no_secret() {
         (with_pod("{containers: [{imag: x}]}"), "spec.template.spec.containers[0].imag: unknown"),
         (with_pod("{containers: [{env: hunter2}]}"), "containers[0].env: expected a sequence"),
         (with_pod("{containers: [{image: x}, {image: y}]}"), "containers: expected one"),
+        (with_pod("{containers: [{image: x, command: [/bin/sh, -ec]}]}"), "command: ends in -c"),
         (with_pod("{containers: [{name: a}]}"), "image: is missing"),
         (
             with_pod("{containers: [{name: a, resources: {limits: {memory: 1GB}}}]}"),

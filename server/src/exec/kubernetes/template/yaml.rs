@@ -2,13 +2,34 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value};
+use taskbell_core::text::strip_bom;
 use yaml_rust2::{Yaml, YamlLoader};
 
 const MERGE_KEY: &str = "<<";
 
 pub fn parse(text: &str) -> Result<Value> {
-    let text = with_octal_modes(text.trim_start_matches('\u{feff}'));
-    let mut documents = YamlLoader::load_from_str(&text)
+    let text = strip_bom(text);
+    let mut manifest = parse_document(text)?;
+    copy_numbers(&parse_document(&with_octal_modes(text))?, &mut manifest);
+    Ok(manifest)
+}
+
+/// Strings are left as they were written, because they may hold a `mode:` too.
+fn copy_numbers(from: &Value, to: &mut Value) {
+    match to {
+        Value::Number(_) if from.is_number() => *to = from.clone(),
+        Value::Array(items) => {
+            items.iter_mut().enumerate().for_each(|(at, it)| copy_numbers(&from[at], it))
+        }
+        Value::Object(fields) => {
+            fields.iter_mut().for_each(|(key, it)| copy_numbers(&from[key], it))
+        }
+        _ => {}
+    }
+}
+
+fn parse_document(text: &str) -> Result<Value> {
+    let mut documents = YamlLoader::load_from_str(text)
         .map_err(|error| anyhow!("line {}: this is not valid YAML", error.marker().line()))?;
     documents.retain(|document| !document.is_null() && !document.is_badvalue());
     match &documents[..] {
