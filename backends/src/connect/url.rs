@@ -56,8 +56,10 @@ impl<'a> ServiceUrl<'a> {
                 .into());
         }
         let (user_info, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let has_host = user_info.split_once('@').is_some_and(|(_, rest)| rest.contains(','));
-        if has_host || user_info.contains(prefix) {
+        let repeats_login = user_info.split_once('@').is_some_and(|(login, rest)| {
+            rest.rsplit_once(',').is_some_and(|(_, last)| last.trim_start() == login)
+        });
+        if repeats_login || user_info.contains(prefix) {
             return Err(
                 "give the user and password once, before the first host, with @ as %40".into()
             );
