@@ -29,7 +29,6 @@ pub struct HandlerOptions {
     pub(crate) defaults: Defaults,
     pub(crate) concurrency: Option<usize>,
     pub(crate) memory: u64,
-    #[cfg(feature = "remote")]
     pub(crate) may_detach: bool,
 }
 

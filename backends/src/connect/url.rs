@@ -60,9 +60,7 @@ impl<'a> ServiceUrl<'a> {
             rest.rsplit_once(',').is_some_and(|(_, last)| last.trim_start() == login)
         });
         if repeats_login || user_info.contains(prefix) {
-            return Err(
-                "give the user and password once, before the first host, with @ as %40".into()
-            );
+            return Err("give the user and password once, before the first host".into());
         }
         let hosts = hosts.split(',').map(str::trim);
         let hosts = hosts.map(|host| host.strip_prefix(prefix).unwrap_or(host)).collect();

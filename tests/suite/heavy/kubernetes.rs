@@ -92,7 +92,7 @@ async fn a_template_gives_the_pod_but_kubernetes_never_retries_it() {
     site.logs.write(&first, "working\ndisk full\n");
     site.exit(&first, 3).await;
     let second = site.running_pod("t").await;
-    assert_eq!(Vec::from_iter(site.list("pods").await.iter().map(name_of)), [second.clone()]);
+    assert_eq!(Vec::from_iter(site.list("pods").await.iter().map(name_of)), [second.as_str()]);
     site.exit(&second, 0).await;
     site.rig.until_task("t", "3|1").await;
     let expected = ["failed|its container exited with status 3: disk full", "succeeded|-"];

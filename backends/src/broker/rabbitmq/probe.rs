@@ -52,7 +52,7 @@ pub async fn probe(
 
 /// Sends itself a message and then a wake-up, through temporary queues. This needs every permission
 /// that servers and workers need.
-async fn send_messages(channel: &Channel, namespace: &str) -> lapin::Result<()> {
+async fn send_messages(channel: &Channel, namespace: &str) -> lapin::Result<[Consumer; 2]> {
     let id = uuid::Uuid::now_v7().simple();
     let exchange = exchange_name(namespace);
     let queue = format!("{namespace}.probe-{id}");
@@ -64,7 +64,7 @@ async fn send_messages(channel: &Channel, namespace: &str) -> lapin::Result<()> 
     let deleted = || std::io::Error::other("the queue was deleted");
     deliveries.next().await.ok_or_else(deleted)??;
 
-    let _wake_ups = listen(channel, &listener).await?;
+    let wake_ups = listen(channel, &listener).await?;
     needs("configure", "exchange", &exchange, declare_exchange(channel, &exchange).await)?;
     // No app has this name, so servers ignore it.
     let wake_up = write_wake_up(WakeUp { app: String::new(), due_in: Duration::ZERO });
@@ -80,7 +80,8 @@ async fn send_messages(channel: &Channel, namespace: &str) -> lapin::Result<()> 
     match binding.await {
         Err(error) if is_queue_refused(&error) => needs("write", "queue", &listener, Err(error)),
         bound => needs("read", "exchange", &exchange, bound),
-    }
+    }?;
+    Ok([deliveries, wake_ups])
 }
 
 /// Replaces a refusal by an error that names the missing permission, which RabbitMQ 3 does not do.
@@ -125,14 +126,15 @@ pub async fn delete_queues(url: &Secret, queues: &[String]) -> Result<(), String
     join_all(links.into_iter().map(delete)).await.into_iter().collect()
 }
 
-/// Runs `work` on a new connection.
-async fn with_channel(
+/// Runs `work` on a new connection. What it returns is dropped after the connection has closed,
+/// because a dropped consumer is cancelled in the background, which can make the close fail.
+async fn with_channel<Kept>(
     endpoint: &Endpoint,
-    work: impl AsyncFnOnce(&Channel) -> lapin::Result<()>,
+    work: impl AsyncFnOnce(&Channel) -> lapin::Result<Kept>,
 ) -> Result<(), String> {
     let running = async {
         let connection = endpoint.connect("probe").await?;
-        work(&connection.create_channel().await?).await?;
+        let _kept = work(&connection.create_channel().await?).await?;
         connection.close(REPLY_SUCCESS, "".into()).await
     };
     running.await.map_err(|error| match error.kind() {

@@ -35,7 +35,7 @@ pub fn build(template: &Template, names: &Names, run: Run) -> Result<Job, String
     container.restart_policy = None;
     container.args.get_or_insert_default().push(literal(run.payload));
     for (name, value) in run.trace.into_iter().flat_map(TraceContext::headers) {
-        set_variable(container, &name.to_uppercase(), &value);
+        set_variable(container, &name.to_uppercase(), value);
     }
     let main = (MAIN_CONTAINER.to_owned(), container.name.clone());
 
