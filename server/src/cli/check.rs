@@ -281,6 +281,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_job_without_an_image_is_warned_of() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "handlers.sync.kubernetes.command = ['sync']").unwrap();
+        let warnings = warnings(&Config::load(Some(file.path())).unwrap());
+        assert!(warnings.concat().contains("type sync.kubernetes runs on the worker"));
+    }
+
+    #[test]
     fn a_placeholder_warning_names_the_setting_but_hides_its_value() {
         let text = "apps.a.database_url = 'mysql://u:$HUNTER2@db/x'
             apps.b.database_url = 'mysql://u:{{ HUNTER2 }}@db/x'

@@ -85,3 +85,15 @@ pub fn check_is_no_script<'a>(words: impl IntoIterator<Item = &'a String>) -> Re
         false => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_an_interpreter_that_lacks_its_script_is_refused() {
+        let is_refused = |line: &str| {
+            super::check_is_no_script(&Vec::from_iter(line.split(' ').map(String::from))).is_err()
+        };
+        assert!(["sh -c", "env /bin/bash -l -c", "python3 -c"].into_iter().all(is_refused));
+        assert!(!["sh -c date sh", "sh run.sh -c", "wc -c"].into_iter().any(is_refused));
+    }
+}

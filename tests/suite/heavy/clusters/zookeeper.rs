@@ -21,6 +21,9 @@ async fn an_ensemble_admits_only_its_user_and_survives_its_leader() {
     assert_line(&report, "ok", &["3 of 3 servers", "only with a login"]);
 
     others_are_refused(&url).await;
+    let as_other = format!("zks://other:other@{}", url.split_once('@').unwrap().1);
+    let own_namespace = [("TASKBELL_LOCK_URL", &*as_other), ("TASKBELL_NAMESPACE", "theirs")];
+    assert_line(&doctor(&own_namespace).await, "ok", &["took and released"]);
     certificates_are_checked(&stack, &url).await;
     a_login_closes_nodes_that_were_open(&stack).await;
 

@@ -115,3 +115,14 @@ async fn the_api_and_the_probes_answer_with_and_without_the_prefix() {
         assert!(listed.stdout.contains("a/b"), "{listed:?}");
     }
 }
+
+#[tokio::test]
+async fn cookies_are_secure_at_the_public_host_though_the_proxy_names_no_scheme() {
+    let rig = rig().await;
+    let (_server, api) = rig.api().await;
+    for (host, is_secure) in [("ops.example.com", true), ("10.0.0.7:8420", false)] {
+        let request = api.request(reqwest::Method::GET, "/login").header("host", host);
+        let cookie = Reply::to(request).await.header("set-cookie").to_owned();
+        assert!(!cookie.is_empty() && cookie.contains("; Secure") == is_secure, "{host}: {cookie}");
+    }
+}
