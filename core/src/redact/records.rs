@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{MASK, RedactedKeys, Redactor};
-use crate::limits::{DATA_EXCERPT_CHARS, ERROR_CHARS, OUTPUT_CHARS, tail, truncate};
+use crate::limits::{ERROR_CHARS, OUTPUT_CHARS, tail, truncate};
 use crate::rules::Ending;
-use crate::run::history::Entry;
+use crate::run::history::{Entry, excerpt};
 
 /// Where an audit entry's detail has a task's data or context, or a signal's data.
 const AUDIT_POINTERS: [&str; 7] = [
@@ -21,11 +21,9 @@ const AUDIT_POINTERS: [&str; 7] = [
 impl RedactedKeys {
     /// The part of a task's data that its history keeps. An excerpt is its own excerpt.
     pub fn excerpt(&self, data: &str) -> String {
-        let hidden = |json: &str| {
-            truncate(&Redactor::new(self, [json]).json(json), DATA_EXCERPT_CHARS).to_owned()
-        };
+        let hidden = |json: &str| excerpt(&Redactor::new(self, [json]).json(json));
         match self.is_empty() {
-            true => truncate(data, DATA_EXCERPT_CHARS).to_owned(),
+            true => excerpt(data),
             // The cut can make more look like a value.
             false => hidden(&hidden(data)),
         }

@@ -35,14 +35,11 @@ pub fn has_placeholder(text: &str) -> bool {
 mod tests {
     use super::*;
     use crate::config::Config;
+    use crate::config::tests::Folder;
 
     fn load(text: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("taskbell.toml");
-        std::fs::write(&path, text).unwrap();
-        std::fs::write(folder.path().join("secret"), "mysql://u:${hunter2}@db/shop").unwrap();
-        let variables = variables.iter().map(|(name, it)| (name.to_string(), it.to_string()));
-        Config::load_with(Some(&path), variables.collect()).map_err(|error| error.to_string())
+        let folder = Folder::new().with("secret", "mysql://u:${hunter2}@db/shop");
+        folder.load(text, variables).map_err(|error| error.to_string())
     }
 
     #[test]

@@ -27,19 +27,19 @@ method = "put"
 headers = { X-Api-Key = "hunter2" }
 "#;
 
-struct Folder(TempDir);
+pub(super) struct Folder(TempDir);
 
 impl Folder {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
 
-    fn with(self, name: &str, text: &str) -> Self {
+    pub fn with(self, name: &str, text: &str) -> Self {
         std::fs::write(self.0.path().join(name), text).unwrap();
         self
     }
 
-    fn load(&self, text: &str, variables: &[(&str, &str)]) -> Result<Config> {
+    pub fn load(&self, text: &str, variables: &[(&str, &str)]) -> Result<Config> {
         let path = self.0.path().join("taskbell.toml");
         std::fs::write(&path, text).unwrap();
         Config::load_with(Some(&path), owned(variables))

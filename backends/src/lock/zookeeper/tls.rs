@@ -57,7 +57,7 @@ pub async fn connect(
 impl Pems {
     fn read(files: &TlsFiles) -> ServiceResult<Self> {
         let read = |option, path: &str| match std::fs::read_to_string(path) {
-            Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+            Ok(text) => Ok(taskbell_core::text::strip_bom(&text).to_owned()),
             Err(error) => Err(Failure(format!("cannot read {option} as a PEM file: {error}"))),
         };
         let authorities = match &files.authorities {

@@ -97,14 +97,11 @@ mod tests {
     use taskbell_core::name::Name;
 
     use super::*;
+    use crate::config::tests::Folder;
     use crate::config::{Action, Config, HandlerConfig};
 
     fn load(text: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("taskbell.toml");
-        std::fs::write(&path, text).unwrap();
-        let variables = variables.iter().map(|(name, text)| (name.to_string(), text.to_string()));
-        Config::load_with(Some(&path), variables.collect()).map_err(|error| format!("{error:#}"))
+        Folder::new().load(text, variables).map_err(|error| format!("{error:#}"))
     }
 
     fn only_job<'a>(config: &'a Config, name: &str) -> (&'a HandlerConfig, &'a JobConfig) {
