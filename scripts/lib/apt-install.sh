@@ -11,7 +11,7 @@ if [[ ! -e $policy && ! -L $policy ]]; then
 fi
 
 new_units=()
-for unit in {mariadb,rabbitmq-server,redis-server,epmd,prometheus,nginx}.service \
+for unit in {mariadb,postgresql,pgbouncer,rabbitmq-server,redis-server,epmd,prometheus,nginx}.service \
   {mariadb,mariadb-extra,epmd}.socket; do
   [[ -e /lib/systemd/system/$unit ]] || new_units+=("$unit")
 done

@@ -5,7 +5,10 @@ CACHE=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/taskbell
 
 have() { command -v "$1" >/dev/null; }
 
-from_conda() { [[ $FLAVOR == conda ]] && have "$1_conda_install"; }
+from_conda() {
+  [[ $FLAVOR == conda || ($1 == postgres && -n ${TASKBELL_STACK_POSTGRES:-}) ]] &&
+    have "$1_conda_install"
+}
 
 # Rust needs a C compiler to link and to build SQLite.
 install_compiler() { have cc || apt_install gcc libc6-dev; }

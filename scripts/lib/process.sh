@@ -42,6 +42,9 @@ spawn() {
 # threads still hold its ports.
 group_lives() { grep -qsE "\) [^Z] [0-9]+ $1 " /proc/[0-9]*/task/*/stat; }
 
+# children_of PID
+children_of() { grep -lsE "\) . $1 " /proc/[0-9]*/stat | cut -d/ -f3; }
+
 # end_group GROUP SIGNAL: signals a process group and waits for it to exit. Kills it after 30
 # seconds.
 end_group() {

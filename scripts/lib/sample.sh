@@ -1,6 +1,17 @@
 # shellcheck shell=bash
 # A sample database and configuration for trying Taskbell manually on a stack.
 
+# The sample app is on MySQL, unless the stack has only PostgreSQL.
+sample_is_on_postgres() { has_member postgres && ! has_member mysql; }
+
+sample_url() {
+  if sample_is_on_postgres; then
+    postgres_url_of "$(postgres_primary)" shop
+  else
+    echo "$(url_of "$(primary)")/shop"
+  fi
+}
+
 sample_config() {
   ! has_member rabbitmq || echo "broker_url = \"$(rabbitmq_url)\""
   if has_member redis; then
@@ -12,7 +23,7 @@ sample_config() {
   cat <<TOML
 
 [apps.shop]
-database_url = "$(url_of "$(primary)")/shop"
+database_url = "$(sample_url)"
 column_time_zone = "UTC"
 
 [handlers.hello]
@@ -20,11 +31,19 @@ command = ["echo", "hello"]
 TOML
 }
 
+has_running_database() { running "$STACK/$(primary)/pid" || running "$STACK/$(postgres_primary)/pid"; }
+
 create_sample() {
-  mysql_sql -e 'CREATE DATABASE IF NOT EXISTS shop'
+  ! running "$STACK/$(primary)/pid" || mysql_sql -e 'CREATE DATABASE IF NOT EXISTS shop'
+  ! running "$STACK/$(postgres_primary)/pid" || psql_on "$(postgres_primary)" --quiet <<'SQL'
+SELECT 'CREATE DATABASE shop' WHERE NOT EXISTS (SELECT FROM pg_database WHERE datname = 'shop') \gexec
+SQL
   # An existing file may hold the user's edits.
   [[ -e $STACK/taskbell.toml ]] || sample_config >"$STACK/taskbell.toml"
 }
+
+# sample_psql [STATEMENT]
+sample_psql() { PSQL_DATABASE=shop psql_on "$(postgres_primary)" ${1:+"--command=$1"}; }
 
 explain_sample() {
   local config

@@ -4,18 +4,22 @@
 #
 # Each file in services/ defines NAME_missing_packages, NAME_start, NAME_answers and NAME_url, and
 # NAME_conda_install if the conda flavor replaces it. Its files are in $STACK/NAME: the output in
-# `log`, the record of its process in `pid`, and those of any helpers in `*.pid`.
+# `log`, the record of its process in `pid`, and those of any helpers in `*.pid`. It may define
+# NAME_stop, NAME_signal and NAME_destroy, if a signal to its process group is not enough.
 
-SERVICES=(mysql rabbitmq redis zookeeper)
+SERVICES=(mysql postgres pgbouncer rabbitmq redis zookeeper)
 # Started only when they are named.
 CLUSTERS=(rabbitmq-cluster redis-sentinel redis-cluster zookeeper-ensemble)
-EXTRA_SERVICES=(replica kubernetes oidc "${CLUSTERS[@]}")
+EXTRA_SERVICES=(replica standby kubernetes oidc "${CLUSTERS[@]}")
 declare -A URL_VARIABLE=(
   [mysql]=TASKBELL_TEST_MYSQL_URL
+  [postgres]=TASKBELL_TEST_POSTGRES_URL
+  [pgbouncer]=TASKBELL_TEST_PGBOUNCER_URL
   [rabbitmq]=TASKBELL_TEST_BROKER_URL
   [redis]=TASKBELL_TEST_REDIS_URL
   [zookeeper]=TASKBELL_TEST_ZOOKEEPER_URL
   [replica]=TASKBELL_TEST_REPLICA_URL
+  [standby]=TASKBELL_TEST_STANDBY_URL
   [kubernetes]=TASKBELL_TEST_KUBECONFIG
   [oidc]=TASKBELL_TEST_OIDC_URL
   [rabbitmq-cluster]=TASKBELL_TEST_RABBITMQ_CLUSTER_URL
@@ -27,7 +31,8 @@ declare -A URL_VARIABLE=(
 # Debian leaves the servers off a plain user's PATH.
 PATH=$PATH:/usr/sbin
 
-for part in "$SCRIPTS"/lib/{process,steps,ports,install,tls,clock,cluster}.sh "$SCRIPTS"/services/*.sh; do
+for part in "$SCRIPTS"/lib/{process,steps,ports,install,tls,clock,cluster,unprivileged}.sh \
+  "$SCRIPTS"/services/*.sh; do
   # shellcheck source=/dev/null
   source "$part"
 done
@@ -83,13 +88,20 @@ start_service() {
 
 # start_services SERVICE...: starts them in parallel, and returns when all answer.
 start_services() {
-  local service starter starters=() status=0
+  local service starter starters=() status=0 standby
+  standby=$(postgres_peer_of "$(postgres_primary)")
   for service; do
+    # A new standby is a copy of the running primary, so it starts last.
+    [[ $service != "$standby" ]] || continue
     start_service "$service" &
     starters+=($!)
   done
   for starter in "${starters[@]}"; do wait "$starter" || status=1; done
   ((status == 0)) || return 1
+  if [[ " $* " == *" $standby "* ]]; then
+    (start_service "$standby")
+    ! running "$STACK/$(postgres_primary)/pid" || standby_catch_up
+  fi
   ! has_member replica || link_replica
 }
 
@@ -112,6 +124,7 @@ is_started() {
 # stop_service SERVICE SIGNAL [NODE]
 stop_service() {
   local record
+  ! have "$1_stop" || { "$1_stop" "$1" "$2" && return; }
   while read -r record; do halt "$record" "$2"; done < <(records "$1" "${3:-}")
   [[ -n ${3:-} ]] || for record in "$STACK/$1"/*.pid; do halt "$record" "$2"; done
 }
@@ -119,6 +132,7 @@ stop_service() {
 # signal_service SERVICE SIGNAL [NODE]
 signal_service() {
   local record
+  ! have "$1_signal" || { "$1_signal" "$1" "$2" && return; }
   while read -r record; do signal_group "$record" "$2"; done < <(records "$1" "${3:-}")
 }
 
@@ -126,7 +140,11 @@ signal_service() {
 destroy_stack() {
   local service
   for service in $(members); do
-    stop_service "$service" KILL
+    if have "${service}_destroy"; then
+      "${service}_destroy" "$service"
+    else
+      stop_service "$service" KILL
+    fi
     rm -rf "${STACK:?}/$service"
   done
   rm -rf "${STACK:?}"/{ports,tls,clock,primary,taskbell.toml,flavor}

@@ -20,7 +20,7 @@ mysql_start() {
     [[ $FLAVOR == conda ]] || server+=(--debug-no-sync)
   fi
   ! has_member replica || mapfile -t -O "${#server[@]}" server < <(replication_options "$name")
-  ! has_clock || mapfile -t server < <(with_clock "${server[@]}")
+  ! has_clock || mapfile -t server < <(with_clock "$STACK/clock" "${server[@]}")
   # A starting server deletes the temporary tables it finds, even those of another server.
   export TMPDIR=$dir/tmp
   mkdir -p "$TMPDIR"
