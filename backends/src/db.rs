@@ -7,11 +7,15 @@ pub(crate) mod batch;
 pub(crate) mod clock;
 pub(crate) mod engine;
 pub(crate) mod error;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod handler_pool;
 mod layout;
 mod literal;
 #[cfg(feature = "mysql")]
 mod mysql;
 pub(crate) mod pool;
+#[cfg(feature = "postgres")]
+mod postgres;
 pub(crate) mod record;
 mod redacted_keys;
 pub(crate) mod row;
@@ -20,6 +24,7 @@ pub(crate) mod sql;
 mod sqlite;
 pub(crate) mod timer;
 pub(crate) mod value;
+pub(crate) mod wake_ups;
 mod writes;
 
 use std::sync::Arc;
@@ -49,20 +54,23 @@ pub struct Db<'a> {
 
 impl Db<'_> {
     pub async fn select(&mut self, sql: Sql) -> Result<Vec<Row>> {
-        let text = self.engine.spell_placeholders(sql.text, &sql.parameters);
-        Ok(self.connection.select(text, sql.parameters).await?.into_iter().map(Row::new).collect())
+        Ok(self
+            .connection
+            .select(sql.text, sql.parameters)
+            .await?
+            .into_iter()
+            .map(Row::new)
+            .collect())
     }
 
     /// Returns the number of rows that the statement matched.
     pub async fn write(&mut self, sql: Sql) -> Result<u64> {
-        let text = self.engine.spell_placeholders(sql.text, &sql.parameters);
-        Ok(self.connection.write(text, sql.parameters).await?)
+        Ok(self.connection.write(sql.text, sql.parameters).await?)
     }
 
     /// Returns false if a unique key is taken. An open transaction stays usable.
     pub async fn insert_if_absent(&mut self, insert: Sql) -> Result<bool> {
-        let text = self.engine.spell_placeholders(insert.text, &insert.parameters);
-        self.engine.insert_if_absent(self.connection, text, insert.parameters).await
+        self.engine.insert_if_absent(self.connection, insert.text, insert.parameters).await
     }
 
     /// Runs `update`, and then `insert` if no row matched. If another connection inserts the row
@@ -165,6 +173,10 @@ impl Database {
                 let zone = Target::zone_of(url.expose());
                 Arc::new(self::mysql::MySqlEngine::new(target, zone, options.lease))
             }
+            #[cfg(feature = "postgres")]
+            Target::Postgres(target) => {
+                Arc::new(self::postgres::PostgresEngine::new(target, options.lease))
+            }
             #[cfg(feature = "sqlite")]
             Target::Sqlite(target) => Arc::new(self::sqlite::SqliteEngine::new(target)),
         };
@@ -204,36 +216,16 @@ impl Database {
     pub fn column_zone(&self) -> Offset {
         self.column_zone
     }
-
-    /// Returns a watcher for other connections' writes. Only SQLite can detect them.
-    pub fn watch_writes(&self) -> WriteWatcher {
-        WriteWatcher(self.engine.watch_writes())
-    }
-}
-
-/// Replaces the broker's wake-ups, where the database can report writes.
-pub struct WriteWatcher(Option<tokio::sync::watch::Receiver<()>>);
-
-impl WriteWatcher {
-    #[cfg(feature = "admin")]
-    pub fn are_reported(&self) -> bool {
-        self.0.is_some()
-    }
-
-    pub async fn next(&mut self) {
-        if let Some(writes) = &mut self.0
-            && writes.changed().await.is_ok()
-        {
-            return;
-        }
-        std::future::pending().await
-    }
 }
 
 /// Asks each engine what an error of its driver means.
 pub(crate) fn classify(error: &sqlx::Error) -> ErrorClass {
     #[cfg(feature = "mysql")]
     if let Some(class) = mysql::classify_mysql(error) {
+        return class;
+    }
+    #[cfg(feature = "postgres")]
+    if let Some(class) = postgres::classify_postgres(error) {
         return class;
     }
     #[cfg(feature = "sqlite")]

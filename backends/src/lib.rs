@@ -3,7 +3,7 @@
 //! This crate may change in any release. Depend on `taskbell` instead.
 
 // With no engine there is no store to open.
-#![cfg_attr(not(any(feature = "mysql", feature = "sqlite")), allow(unused))]
+#![cfg_attr(not(any(feature = "mysql", feature = "postgres", feature = "sqlite")), allow(unused))]
 // Without the server's features, some fields and imports of shared modules are unused.
 #![cfg_attr(not(feature = "admin"), allow(dead_code, unused_imports))]
 

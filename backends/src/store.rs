@@ -62,9 +62,9 @@ pub use self::tasks::result::TaskResult;
 pub use self::tasks::{Declared, Edit, NewTask, TaskStore};
 pub use self::workers::WorkerStore;
 use crate::db::Database;
-pub use crate::db::WriteWatcher;
 pub use crate::db::error::{Result, StoreError};
 pub use crate::db::pool::StoreOptions;
+pub use crate::db::wake_ups::{Audience, Notifier, WriteWatcher};
 
 /// The database layer, exposed for the engine conformance tests.
 #[doc(hidden)]
@@ -223,8 +223,12 @@ impl Store {
         self.0.db.column_zone()
     }
 
-    /// Returns a watcher for other connections' writes. Only SQLite can detect them.
-    pub fn watch_writes(&self) -> WriteWatcher {
-        self.0.db.watch_writes()
+    /// A process with a broker has no `audience`, because nobody notifies it.
+    pub fn watch_writes(&self, audience: Option<Audience>) -> WriteWatcher {
+        self.0.db.watch_writes(audience)
+    }
+
+    pub fn notifier(&self) -> Notifier {
+        self.0.db.notifier()
     }
 }

@@ -177,8 +177,9 @@ impl Client {
     /// Sends the pending wake-ups to the servers. Call it before a short-lived program exits, or
     /// they find its tasks only at their next poll.
     pub async fn flush(&self) {
-        if let Some(broker) = &self.broker {
-            broker.flush().await;
+        match &self.broker {
+            Some(broker) => broker.flush().await,
+            None => self.store.notifier().flush().await,
         }
     }
 
@@ -198,7 +199,7 @@ impl Client {
     }
 
     pub(crate) fn announce(&self, applied: Committed) {
-        applied.announce(self.settings.app_name(), self.broker.as_deref());
+        applied.announce(self.settings.app_name(), self.broker.as_deref(), &self.store.notifier());
     }
 
     pub(crate) fn for_handler(&self, canary: Option<Name>, trace: Option<TraceContext>) -> Self {

@@ -43,6 +43,13 @@ impl AsConnection for sqlx::MySqlConnection {
     }
 }
 
+#[cfg(feature = "postgres")]
+impl AsConnection for sqlx::PgConnection {
+    fn as_connection(&mut self) -> &mut dyn Connection {
+        self
+    }
+}
+
 #[cfg(feature = "sqlite")]
 impl AsConnection for sqlx::SqliteConnection {
     fn as_connection(&mut self) -> &mut dyn Connection {
@@ -98,7 +105,9 @@ impl CommitError {
             Ok(CommitResult::CommitLost) => Self::Ends(Ending::commit_lost()),
             Ok(CommitResult::Orphaned) => Self::Ends(Ending::Cancelled),
             Ok(CommitResult::Broken) => Self::Failed(
-                "the run's transaction ended early, by a deadlock, a COMMIT or a ROLLBACK".into(),
+                "the run's transaction ended early, by a deadlock, a COMMIT or a ROLLBACK, or on \
+                 PostgreSQL by any failed statement"
+                    .into(),
             ),
             Err(StoreError::Timeout(waited)) => lost(format!(
                 "it could not commit within {waited:?}: another transaction has locked its task, or \

@@ -18,6 +18,7 @@ use self::steps::STEPS;
 pub const OLDEST_RELEASE: &str = "0.2.0";
 
 pub const TASK: &str = "Task";
+pub const MIGRATION_TABLE_NAME: &str = "TaskMigration";
 pub const SETTINGS: &str = "TaskSetting";
 
 pub struct Migration {
@@ -26,10 +27,13 @@ pub struct Migration {
 }
 
 pub enum Step {
-    /// One CREATE TABLE. On SQLite, the table's indexes and triggers follow it.
+    /// One CREATE TABLE. On PostgreSQL and SQLite, the table's indexes and triggers follow it.
     Create {
         table: &'static str,
         sql: Sql,
+        /// It has the later changes of release 0.2.0 too.
+        #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+        postgres: &'static str,
     },
     Alter(&'static [Change]),
 }
@@ -44,6 +48,7 @@ macro_rules! create {
                     mysql: include_str!(concat!("../mysql/", $name, ".sql")),
                     sqlite: include_str!(concat!("../sqlite/", $name, ".sql")),
                 },
+                postgres: include_str!(concat!("../postgres/", $name, ".sql")),
             },
         }
     };
@@ -54,7 +59,7 @@ const fn alter(name: &'static str, changes: &'static [Change]) -> Migration {
 }
 
 /// The table that records the applied migrations. It is created before them.
-pub const MIGRATION_TABLE: Migration = create!("ledger", "TaskMigration");
+pub const MIGRATION_TABLE: Migration = create!("ledger", MIGRATION_TABLE_NAME);
 
 /// A migration's version is its position in this list, starting at 1.
 pub const MIGRATIONS: &[Migration] = &[

@@ -46,7 +46,7 @@ pub fn tables(pick: fn(&Sql) -> &'static str) -> Vec<Table> {
     let mut tables: Vec<Table> = Vec::new();
     for migration in [&MIGRATION_TABLE].into_iter().chain(MIGRATIONS) {
         match &migration.step {
-            Step::Create { table, sql } => tables.push(Table::parse(table, pick(sql))),
+            Step::Create { table, sql, .. } => tables.push(Table::parse(table, pick(sql))),
             Step::Alter(changes) => {
                 for change in *changes {
                     let table = tables.iter_mut().find(|table| table.name == change.table);

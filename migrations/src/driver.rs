@@ -1,4 +1,4 @@
-//! One interface to sqlx's MySQL and SQLite drivers, shared by the migrations and the store.
+//! One interface to sqlx's drivers, shared by the migrations and the store.
 
 use std::any::Any;
 
@@ -25,7 +25,7 @@ pub enum Value {
     Time(String),
 }
 
-/// A row from either driver. Times are selected as text, because a zero date cannot be decoded.
+/// A row from any driver. Times are selected as text, because a zero date cannot be decoded.
 pub trait DriverRow: Send + Sync {
     fn int(&self, column: usize) -> sqlx::Result<Option<i64>>;
     fn boolean(&self, column: usize) -> sqlx::Result<Option<bool>>;
@@ -34,10 +34,10 @@ pub trait DriverRow: Send + Sync {
     fn to_text(&self) -> sqlx::Result<Vec<String>>;
 }
 
-/// A sqlx connection to either kind of database. Only Taskbell implements it.
+/// A sqlx connection to any kind of database. Only Taskbell implements it.
 #[async_trait]
 pub trait Connection: Any + Send + Sync {
-    /// Runs a prepared statement and returns its rows.
+    /// Runs a statement and returns its rows.
     #[doc(hidden)]
     async fn select(
         &mut self,
@@ -45,7 +45,7 @@ pub trait Connection: Any + Send + Sync {
         arguments: Vec<Value>,
     ) -> sqlx::Result<Vec<Box<dyn DriverRow>>>;
 
-    /// Runs a prepared statement and returns the number of rows that it matched.
+    /// Runs a statement and returns the number of rows that it matched.
     #[doc(hidden)]
     async fn write(&mut self, sql: String, arguments: Vec<Value>) -> sqlx::Result<u64>;
 
@@ -59,12 +59,23 @@ pub trait Connection: Any + Send + Sync {
     async fn execute(&mut self, sql: String) -> sqlx::Result<u64>;
 }
 
-fn boxed<R: DriverRow + 'static>(rows: Vec<R>) -> Vec<Box<dyn DriverRow>> {
+pub(crate) fn boxed<R: DriverRow + 'static>(rows: Vec<R>) -> Vec<Box<dyn DriverRow>> {
     rows.into_iter().map(|row| Box::new(row) as _).collect()
 }
 
-/// Implements [`Connection`] and [`DriverRow`] for one driver. sqlx's trait bounds would make a
+pub(crate) fn texts<R>(row: &R) -> sqlx::Result<Vec<String>>
+where
+    R: sqlx::Row,
+    usize: sqlx::ColumnIndex<R>,
+    for<'r> Option<String>: sqlx::Decode<'r, R::Database>,
+{
+    let cell = |column| Ok(row.try_get_unchecked::<Option<String>, _>(column)?.unwrap_or_default());
+    (0..row.len()).map(cell).collect()
+}
+
+/// Implements [`Connection`] and [`DriverRow`] for a driver that prepares statements. sqlx's trait bounds would make a
 /// generic implementation far longer.
+#[cfg(any(feature = "mysql", feature = "sqlite"))]
 macro_rules! implement_connection {
     ($database:ty, $connection:ty, $row:ty, $query:ident) => {
         impl DriverRow for $row {
@@ -81,11 +92,7 @@ macro_rules! implement_connection {
             }
 
             fn to_text(&self) -> sqlx::Result<Vec<String>> {
-                let cell = |column: usize| {
-                    let text: Option<String> = sqlx::Row::try_get_unchecked(self, column)?;
-                    Ok(text.unwrap_or_default())
-                };
-                (0..sqlx::Row::len(self)).map(cell).collect()
+                texts(self)
             }
         }
 

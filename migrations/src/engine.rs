@@ -7,7 +7,7 @@ use jiff::tz::Offset;
 
 use crate::adoption::Adoption;
 use crate::copy::TableCopy;
-use crate::driver::Connection;
+use crate::driver::{Connection, DriverRow};
 use crate::error::Error;
 use crate::layout::{Layout, TextRow};
 use crate::settings::Settings;
@@ -25,17 +25,28 @@ pub struct Dialect {
     pub transaction: Option<(&'static str, &'static str)>,
     /// An expression for the current time in UTC.
     pub now: &'static str,
-    /// Quotes text as a string literal.
-    pub quote: fn(&str) -> String,
+    /// Takes a table, its columns and the rows of a VALUES list. Returns a statement that inserts
+    /// them, or replaces the rows that have the same first column.
+    pub replace: fn(&str, &[&str], &str) -> String,
     /// Returns the statements that describe the existing tables.
     pub layout_query: fn() -> String,
     /// Compares the rows of `layout_query` with the tables' definitions.
     pub compare_layout: fn(&[TextRow]) -> Layout,
-    pub id_fix: fn(&IdColumn) -> IdFix,
+    /// `None` if ids have always been compared exactly.
+    pub exact_ids: Option<ExactIds>,
     /// Returns a SELECT of a table's row count and size in bytes.
     pub size_query: fn(&str) -> String,
     /// Whether a statement failed on a lock, and can be retried.
     pub is_busy: fn(&sqlx::Error) -> bool,
+    /// False if the times in `Task` carry their own zone.
+    pub has_column_zone: bool,
+}
+
+/// The SQL for making ids exact.
+pub struct ExactIds {
+    /// Quotes text as a string literal.
+    pub quote: fn(&str) -> String,
+    pub id_fix: fn(&IdColumn) -> IdFix,
 }
 
 /// A column that holds task ids and does not yet compare them exactly.
@@ -76,7 +87,19 @@ pub trait Database: Connection {
 
     /// Locks out other migrators until the connection closes. Does nothing on an engine whose
     /// transaction already locks them out.
-    async fn lock(&mut self) -> Result<(), Error>;
+    async fn lock(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Runs a script, so that it can be retried if it fails on a lock.
+    async fn try_script(&mut self, sql: &str) -> sqlx::Result<Vec<Box<dyn DriverRow>>> {
+        self.script(sql.into()).await
+    }
+
+    /// Returns the statements that a plan with any others must start with.
+    async fn first_statements(&mut self) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
 
     /// Returns the offset of the database's `NOW()` from UTC.
     async fn utc_offset(&mut self) -> Result<Offset, Error>;
@@ -89,9 +112,11 @@ pub trait Database: Connection {
     /// Plans what the user's foreign keys need while `Task.id` becomes case-sensitive.
     async fn plan_foreign_keys(
         &mut self,
-        layout: &Layout,
-        settings: &Settings,
-    ) -> Result<ForeignKeyPlan, Error>;
+        _layout: &Layout,
+        _settings: &Settings,
+    ) -> Result<ForeignKeyPlan, Error> {
+        Ok(ForeignKeyPlan::default())
+    }
 
     async fn close(self: Box<Self>) -> sqlx::Result<()>;
 }
@@ -112,8 +137,11 @@ impl dyn Database + '_ {
                 Ok(rows) => return Ok(rows),
                 Err(cause) => cause,
             };
-            let statement =
-                sql.lines().next().unwrap_or_default().trim_end_matches([' ', '(', ';']);
+            let statement = sql
+                .lines()
+                .find(|line| !line.starts_with("--"))
+                .unwrap_or_default()
+                .trim_end_matches([' ', '(', ';']);
             if !(self.dialect().is_busy)(&cause) {
                 return Err(Error::Statement { statement: statement.into(), cause });
             }
@@ -126,7 +154,7 @@ impl dyn Database + '_ {
     }
 
     async fn fetch_text(&mut self, sql: &str) -> sqlx::Result<Vec<TextRow>> {
-        self.script(sql.to_owned()).await?.iter().map(|row| row.to_text()).collect()
+        self.try_script(sql).await?.iter().map(|row| row.to_text()).collect()
     }
 
     /// Returns the size of a table that will be copied, or `None` if it is empty.
@@ -146,7 +174,27 @@ impl dyn Database + '_ {
     }
 }
 
-/// Quotes a user's table or column name in a way that both engines accept.
+/// Connects to a server, or says that it did not answer.
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+pub async fn connect_with_timeout<O>(options: &O) -> Result<O::Connection, Error>
+where
+    O: sqlx::ConnectOptions<Connection: Sized>,
+{
+    use std::io::{self, ErrorKind};
+
+    const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+    let timed_out =
+        |_| Err(io::Error::new(ErrorKind::TimedOut, "the server did not answer").into());
+    let connection = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
+    connection.unwrap_or_else(timed_out).map_err(Error::Connect)
+}
+
+/// [`Dialect::replace`] for MySQL and SQLite.
+pub fn replace_into(table: &str, columns: &[&str], rows: &str) -> String {
+    format!("REPLACE INTO {table} ({}) VALUES\n  {rows};", columns.join(", "))
+}
+
+/// Quotes a user's table or column name in a way that MySQL and SQLite accept.
 pub fn quote_identifier(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }

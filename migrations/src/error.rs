@@ -27,8 +27,15 @@ pub enum Error {
     TooNew { release: String },
     #[error("TaskSetting holds {value:?} for {name}, which must be like {example:?}")]
     Setting { name: &'static str, value: String, example: &'static str },
-    #[error("the server is version {0}; Taskbell needs MySQL 8.0.23, MariaDB 10.6 or later")]
-    OldServer(String),
+    #[error("the server is version {found}; Taskbell needs {needed} or later")]
+    OldServer { found: String, needed: &'static str },
+    #[error(
+        "no schema of the search path exists and may be used; grant USAGE and CREATE on one, or add \
+         ?search_path=NAME to database_url"
+    )]
+    NoSchema,
+    #[error("PostgreSQL's times carry their own zone, so remove column_time_zone")]
+    ZoneNotUsed,
     /// The tables are not as this release needs them. The user must fix the `faults`, and `migrate`
     /// then fixes the `differences`.
     #[error("{}", describe(.faults, .differences))]
@@ -74,19 +81,20 @@ pub fn connect_advice(error: &sqlx::Error) -> &'static str {
     let is_unreadable = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::PermissionDenied);
     match error {
         sqlx::Error::Io(error) if is_unreadable(error.kind()) => {
-            "; check the files that ssl-ca, ssl-cert, ssl-key or socket name"
+            "; check the files that the URL's parameters name"
         }
-        #[cfg(feature = "mysql")]
+        #[cfg(any(feature = "mysql", feature = "postgres"))]
         sqlx::Error::Io(error) if is_invalid_certificate(error) => {
             "; ssl-ca must name the authority that signed the server's certificate, and with \
-             verify_identity the certificate must name the host"
+             verify_identity the certificate must name the host (on PostgreSQL: sslrootcert and \
+             verify-full)"
         }
         _ => "",
     }
 }
 
 /// Whether a TLS handshake failed on the server's certificate. rustls wraps that in an I/O error.
-#[cfg(feature = "mysql")]
+#[cfg(any(feature = "mysql", feature = "postgres"))]
 fn is_invalid_certificate(error: &std::io::Error) -> bool {
     let cause = error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>());
     matches!(cause, Some(rustls::Error::InvalidCertificate(_)))

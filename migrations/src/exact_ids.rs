@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::catalog::{ID_COLUMNS, TASK};
-use crate::engine::{Database, IdColumn};
+use crate::engine::{Database, ExactIds, IdColumn};
 use crate::error::Error;
 use crate::layout::{Layout, TableKind};
 
@@ -42,8 +42,12 @@ pub async fn plan_column_fix(
     db: &mut dyn Database,
     column: &IdColumn<'_>,
 ) -> Result<Option<String>, Error> {
-    let fix = (db.dialect().id_fix)(column);
+    let fix = (sql_of(db).id_fix)(column);
     Ok(db.value(&fix.select).await?.map(|_| fix.update))
+}
+
+fn sql_of(db: &dyn Database) -> &'static ExactIds {
+    db.dialect().exact_ids.as_ref().expect("only such an engine should report an inexact column")
 }
 
 /// Returns the UPDATEs that fix the parent ids in each task's `after` option.
@@ -52,7 +56,7 @@ async fn plan_after_option_fixes(
     collation: &str,
     task_id_is_inexact: bool,
 ) -> Result<Vec<String>, Error> {
-    let quote = db.dialect().quote;
+    let quote = sql_of(db).quote;
     let mut statements = Vec::new();
     let mut next_page = String::new();
     loop {
@@ -92,7 +96,7 @@ async fn find_exact_ids(
     mut referenced: BTreeSet<&str>,
     collate: &str,
 ) -> Result<BTreeMap<String, String>, Error> {
-    let quote = db.dialect().quote;
+    let quote = sql_of(db).quote;
     let literals: Vec<_> = referenced.iter().map(|id| quote(id)).collect();
     for chunk in literals.chunks(PAGE_SIZE) {
         let sql = format!("SELECT id\n FROM Task WHERE id IN ({})", chunk.join(", "));

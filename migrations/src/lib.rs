@@ -4,7 +4,7 @@
 //! This crate may change in any release. Use `taskbell migrate` instead.
 
 // A build without an engine has no `Target`, which leaves most of the code unused.
-#![cfg_attr(not(any(feature = "mysql", feature = "sqlite")), allow(unused))]
+#![cfg_attr(not(any(feature = "mysql", feature = "postgres", feature = "sqlite")), allow(unused))]
 
 mod adoption;
 mod catalog;
@@ -19,6 +19,10 @@ mod layout_check;
 #[cfg(feature = "mysql")]
 mod mysql;
 pub mod plan;
+#[cfg(feature = "postgres")]
+pub mod postgres;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod server_url;
 mod settings;
 #[cfg(feature = "sqlite")]
 mod sqlite;

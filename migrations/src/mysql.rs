@@ -7,9 +7,6 @@ mod layout;
 mod options;
 mod table;
 
-use std::io::{self, ErrorKind};
-use std::time::Duration;
-
 use async_trait::async_trait;
 use jiff::tz::Offset;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
@@ -18,12 +15,14 @@ use sqlx::{ConnectOptions, Connection, MySqlConnection};
 pub use self::options::parse_url;
 use self::options::session_zone;
 use crate::adoption::{Adoption, StatusCount};
-use crate::engine::{Database, Dialect, ForeignKeyPlan, IdColumn, IdFix, quote_identifier};
+use crate::engine::{
+    Database, Dialect, ExactIds, ForeignKeyPlan, IdColumn, IdFix, connect_with_timeout,
+    quote_identifier, replace_into,
+};
 use crate::error::Error;
 use crate::layout::Layout;
 use crate::settings::{Settings, parse_version};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ER_LOCK_WAIT_TIMEOUT: u16 = 1205;
 const ER_LOCK_DEADLOCK: u16 = 1213;
 
@@ -40,10 +39,11 @@ pub const DIALECT: Dialect = Dialect {
             /*M! , max_statement_time = 0 */;",
     transaction: None,
     now: "UTC_TIMESTAMP(3)",
-    quote,
+    replace: replace_into,
     layout_query: layout::query,
     compare_layout: layout::compare,
-    id_fix,
+    exact_ids: Some(ExactIds { quote, id_fix }),
+    has_column_zone: true,
     size_query: |table| {
         format!(
             "SELECT COUNT(*), (SELECT MAX(DATA_LENGTH + INDEX_LENGTH) FROM information_schema.TABLES \
@@ -64,11 +64,7 @@ pub const DIALECT: Dialect = Dialect {
 pub async fn connect(options: MySqlConnectOptions, url: &str) -> Result<Box<dyn Database>, Error> {
     // By default the driver sets UTC, which would hide the zone that the app's own sessions get.
     let options = options.timezone(session_zone(url)).disable_statement_logging();
-    let timed_out =
-        |_| Err(io::Error::new(ErrorKind::TimedOut, "the server did not answer").into());
-    let connection = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
-    let mut db: Box<dyn Database> =
-        Box::new(connection.unwrap_or_else(timed_out).map_err(Error::Connect)?);
+    let mut db: Box<dyn Database> = Box::new(connect_with_timeout(&options).await?);
     check_server(db.value("SELECT VERSION()").await?.unwrap_or_default())?;
     db.run(DIALECT.setup).await?;
     Ok(db)
@@ -81,7 +77,7 @@ fn check_server(version: String) -> Result<(), Error> {
     // Proxies pass through the `5.5.5-` prefix that MariaDB sends for old clients.
     match parse_version(version.trim_start_matches("5.5.5-")) {
         Some(found) if found >= oldest => Ok(()),
-        _ => Err(Error::OldServer(version)),
+        _ => Err(Error::OldServer { found: version, needed: "MySQL 8.0.23, MariaDB 10.6" }),
     }
 }
 

@@ -5,7 +5,9 @@ use std::time::Duration;
 use jiff::tz::Offset;
 
 use crate::adoption::Adoption;
-use crate::catalog::{EXACT_IDS_VERSION, MIGRATIONS, SETTINGS, TASK, VERSION};
+use crate::catalog::{
+    EXACT_IDS_VERSION, MIGRATION_TABLE_NAME, MIGRATIONS, SETTINGS, TASK, VERSION,
+};
 use crate::copy::TableCopy;
 use crate::engine::{ConnectMode, Database, Dialect, ForeignKeyPlan};
 use crate::error::Error;
@@ -147,7 +149,10 @@ async fn make_plan(db: &mut dyn Database, configured: Option<Offset>) -> Result<
         record_migrations(db, &layout, &mut plan).await?;
     }
     // The version is recorded last, so that no process starts on a half-migrated schema.
-    plan.statements.extend(settings.update(zone));
+    plan.statements.extend(settings.update(dialect, zone));
+    if !plan.is_empty() {
+        plan.statements.splice(..0, db.first_statements().await?);
+    }
     Ok(plan)
 }
 
@@ -162,7 +167,7 @@ async fn plan_table_changes(
     plan: &mut Plan,
 ) -> Result<(), Error> {
     // This comes first, so that no earlier release starts on a half-migrated schema.
-    plan.statements.extend(settings.block_earlier_releases());
+    plan.statements.extend(settings.block_earlier_releases(plan.dialect));
     if settings.version.is_some_and(|version| version < EXACT_IDS_VERSION) {
         plan.statements.extend(exact_ids::plan_fixes(db, layout).await?);
     }
@@ -192,7 +197,7 @@ async fn record_migrations(
     plan: &mut Plan,
 ) -> Result<(), Error> {
     let mut recorded = Vec::new();
-    if layout.table("TaskMigration").kind == TableKind::Managed {
+    if layout.table(MIGRATION_TABLE_NAME).kind == TableKind::Managed {
         recorded = db.run("SELECT version FROM TaskMigration").await?.concat();
     }
     let rows: Vec<_> = (1..=VERSION)
@@ -203,8 +208,12 @@ async fn record_migrations(
         })
         .collect();
     if !rows.is_empty() {
-        let into = "REPLACE INTO TaskMigration (version, name, appliedAt) VALUES";
-        plan.statements.push(format!("{into}\n  {};", rows.join(",\n  ")));
+        let columns = ["version", "name", "appliedAt"];
+        plan.statements.push((plan.dialect.replace)(
+            MIGRATION_TABLE_NAME,
+            &columns,
+            &rows.join(",\n  "),
+        ));
     }
     Ok(())
 }
@@ -241,6 +250,9 @@ async fn choose_zone(
 ) -> Result<Offset, Error> {
     match (recorded, configured) {
         (_, Some(zone)) if zone.seconds() % 60 != 0 => Err(Error::ZoneWithSeconds),
+        (_, Some(zone)) if zone != Offset::UTC && !db.dialect().has_column_zone => {
+            Err(Error::ZoneNotUsed)
+        }
         (None, None) => match db.utc_offset().await? {
             Offset::UTC => Ok(Offset::UTC),
             clock => Err(Error::ZoneNeeded { clock }),

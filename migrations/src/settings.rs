@@ -2,11 +2,12 @@
 
 use jiff::tz::Offset;
 
-use crate::catalog::{OLDEST_RELEASE, VERSION};
+use crate::catalog::{OLDEST_RELEASE, SETTINGS, VERSION};
+use crate::engine::Dialect;
 use crate::error::Error;
 use crate::zone::zone_value;
 
-/// Selects the rows that [`check`] takes, on either engine.
+/// Selects the rows that [`check`] takes, on any engine.
 pub const SCHEMA_QUERY: &str = "SELECT name, value FROM TaskSetting";
 
 const SCHEMA_VERSION: &str = "schema_version";
@@ -41,20 +42,16 @@ impl Settings {
 
     /// Returns the statement that stops earlier releases from starting on the upgraded schema, if
     /// one is needed.
-    pub fn block_earlier_releases(&self) -> Option<String> {
+    pub fn block_earlier_releases(&self, dialect: &Dialect) -> Option<String> {
         let is_earlier = self.rows.iter().any(|(name, value)| {
             name == RELEASE && parse_version(value) < parse_version(OLDEST_RELEASE)
         });
-        is_earlier.then(|| {
-            format!(
-                "REPLACE INTO TaskSetting (name, value) VALUES ('{RELEASE}', '{OLDEST_RELEASE}');"
-            )
-        })
+        is_earlier.then(|| replace(dialect, &[format!("('{RELEASE}', '{OLDEST_RELEASE}')")]))
     }
 
     /// Returns the statement that records this release's schema version and `zone`, unless both are
     /// already recorded.
-    pub fn update(&self, zone: Offset) -> Option<String> {
+    pub fn update(&self, dialect: &Dialect, zone: Offset) -> Option<String> {
         let mut rows = Vec::new();
         if self.zone != Some(zone) {
             rows.push(format!("('{ZONE}', '{}')", zone_value(zone)));
@@ -63,10 +60,12 @@ impl Settings {
             rows.push(format!("('{RELEASE}', '{OLDEST_RELEASE}')"));
             rows.push(format!("('{SCHEMA_VERSION}', '{VERSION}')"));
         }
-        (!rows.is_empty()).then(|| {
-            format!("REPLACE INTO TaskSetting (name, value) VALUES\n  {};", rows.join(",\n  "))
-        })
+        (!rows.is_empty()).then(|| replace(dialect, &rows))
     }
+}
+
+fn replace(dialect: &Dialect, rows: &[String]) -> String {
+    (dialect.replace)(SETTINGS, &["name", "value"], &rows.join(",\n  "))
 }
 
 fn setting<T>(
@@ -111,7 +110,8 @@ pub fn check_zone(recorded: Offset, configured: Option<Offset>) -> Result<(), Er
 pub fn is_missing_table(error: &sqlx::Error) -> bool {
     // SQLite has no specific error code for a missing table, so its message is matched.
     error.as_database_error().is_some_and(|error| {
-        error.code().as_deref() == Some("42S02") || error.message().starts_with("no such table")
+        matches!(error.code().as_deref(), Some("42S02" | "42P01"))
+            || error.message().starts_with("no such table")
     })
 }
 

@@ -9,7 +9,8 @@ use sqlx::{ConnectOptions, Connection, SqliteConnection};
 
 use crate::catalog::TASK;
 use crate::engine::{
-    ConnectMode, Database, Dialect, ForeignKeyPlan, IdColumn, IdFix, quote_identifier,
+    ConnectMode, Database, Dialect, ExactIds, ForeignKeyPlan, IdColumn, IdFix, quote_identifier,
+    replace_into,
 };
 use crate::error::Error;
 use crate::exact_ids::plan_column_fix;
@@ -24,10 +25,14 @@ pub const DIALECT: Dialect = Dialect {
     setup: "PRAGMA journal_mode = WAL;\nPRAGMA foreign_keys = OFF;\nPRAGMA legacy_alter_table = ON;",
     transaction: Some(("BEGIN IMMEDIATE;", "COMMIT;")),
     now: "strftime('%Y-%m-%d %H:%M:%f', 'now')",
-    quote: |text| format!("'{}'", text.replace('\'', "''").replace('\0', "'||char(0)||'")),
+    replace: replace_into,
     layout_query: layout::query,
     compare_layout: layout::compare,
-    id_fix,
+    exact_ids: Some(ExactIds {
+        quote: |text| format!("'{}'", text.replace('\'', "''").replace('\0', "'||char(0)||'")),
+        id_fix,
+    }),
+    has_column_zone: true,
     size_query: |table| {
         format!(
             "SELECT COUNT(*), (SELECT SUM(pgsize) FROM dbstat WHERE name IN \
@@ -105,10 +110,6 @@ pub async fn connect(
 impl Database for SqliteConnection {
     fn dialect(&self) -> &'static Dialect {
         &DIALECT
-    }
-
-    async fn lock(&mut self) -> Result<(), Error> {
-        Ok(())
     }
 
     async fn utc_offset(&mut self) -> Result<Offset, Error> {

@@ -6,6 +6,8 @@ use crate::engine::{ConnectMode, Database, Dialect};
 use crate::error::Error;
 #[cfg(feature = "mysql")]
 use crate::mysql;
+#[cfg(feature = "postgres")]
+use crate::postgres;
 #[cfg(feature = "sqlite")]
 use crate::sqlite;
 use crate::zone::{zone_in_url, zone_value};
@@ -16,6 +18,8 @@ use crate::zone::{zone_in_url, zone_value};
 pub enum Target {
     #[cfg(feature = "mysql")]
     MySql(sqlx::mysql::MySqlConnectOptions),
+    #[cfg(feature = "postgres")]
+    Postgres(postgres::PostgresTarget),
     #[cfg(feature = "sqlite")]
     Sqlite(sqlx::sqlite::SqliteConnectOptions),
 }
@@ -28,13 +32,19 @@ impl Target {
         let target = match scheme.to_lowercase().as_str() {
             #[cfg(feature = "mysql")]
             "mysql" | "mariadb" => mysql::parse_url(rest).map(Self::MySql),
+            #[cfg(feature = "postgres")]
+            "postgres" | "postgresql" => postgres::parse_url(rest).map(Self::Postgres),
             #[cfg(feature = "sqlite")]
             "sqlite" => sqlite::parse_url(rest).map(Self::Sqlite),
             #[cfg(not(feature = "mysql"))]
             "mysql" | "mariadb" => Err("this program was built without the feature `mysql`".into()),
+            #[cfg(not(feature = "postgres"))]
+            "postgres" | "postgresql" => {
+                Err("this program was built without the feature `postgres`".into())
+            }
             #[cfg(not(feature = "sqlite"))]
             "sqlite" => Err("this program was built without the feature `sqlite`".into()),
-            _ => Err("must start with mysql:// or mariadb:// or sqlite://".into()),
+            _ => Err("must start with mysql://, mariadb://, postgres:// or sqlite://".into()),
         };
         target.map_err(Error::Url)
     }
@@ -53,6 +63,8 @@ impl Target {
         match *self {
             #[cfg(feature = "mysql")]
             Self::MySql(_) => &mysql::DIALECT,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => &postgres::DIALECT,
             #[cfg(feature = "sqlite")]
             Self::Sqlite(_) => &sqlite::DIALECT,
         }
@@ -65,12 +77,14 @@ pub async fn connect(url: &str, mode: ConnectMode) -> Result<Box<dyn Database>, 
     match Target::parse(url)? {
         #[cfg(feature = "mysql")]
         Target::MySql(options) => mysql::connect(options, url).await,
+        #[cfg(feature = "postgres")]
+        Target::Postgres(target) => postgres::connect(target).await,
         #[cfg(feature = "sqlite")]
         Target::Sqlite(options) => sqlite::connect(options, mode).await,
     }
 }
 
-#[cfg(all(test, feature = "mysql", feature = "sqlite"))]
+#[cfg(all(test, feature = "mysql", feature = "postgres", feature = "sqlite"))]
 mod tests {
     use super::*;
 
@@ -115,6 +129,13 @@ mod tests {
             ("mysql://u:hunter2@db/shop?ssl-ca=ca.pem", "ssl-ca needs ssl-mode"),
             ("mysql://u:hunter2@db/shop?sslca=ca.pem&sslmode=required", "ssl-ca needs ssl-mode"),
             ("mysql://u:hunter2@db/shop?timezone=a'b", "timezone must be"),
+            ("postgresql://u:hunter2@db", "names no database; expected postgres://"),
+            ("postgres://db/shop?user=a&password=hunter2", "user:password@ before the host"),
+            ("postgres://u:hunter2@db/shop?ssl=true", "ssl (JDBC's; write sslmode)"),
+            ("postgres://db/shop?sslmode=hunter2", "verify-full"),
+            ("postgres://u:hunter2@db/shop?sslrootcert=ca.pem", "sslrootcert needs sslmode"),
+            ("postgres://u:hunter2@db/shop?search_path=a,,b", "search_path must list"),
+            ("postgres://u:hunter2@db/shop?timezone=a'b", "timezone must be"),
             ("sqlite://a.db?key=hunter2", "no parameter but"),
             ("sqlite::memory:", "must name a file"),
             ("sqlite://", "must name a file"),

@@ -63,6 +63,14 @@ pub struct AppHandle {
 }
 
 impl Admin {
+    /// Waits briefly for pending wake-ups to be sent.
+    pub async fn flush(&self) {
+        match &self.broker {
+            Some(broker) => broker.flush().await,
+            None => self.stores.flush().await,
+        }
+    }
+
     pub fn new(live: LiveConfig, broker: Option<Arc<dyn Broker>>) -> Self {
         Self {
             live,

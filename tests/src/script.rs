@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use sqlx::{AssertSqlSafe, MySql, Sqlite};
+use sqlx::{AssertSqlSafe, MySql, Postgres, Sqlite};
 use taskbell::{Client, Context, Outcome, Schedule, Stop, Timestamp};
 
 use self::refund::Refund;
 use crate::event_log::{Entry, Event, EventLog};
+use crate::services::Engine;
 
 thread_local! {
     static AWAKE_SINCE: Cell<Option<Timestamp>> = const { Cell::new(None) };
@@ -27,7 +28,7 @@ pub fn note_thread_awake() {
 /// The state that the test worker's handlers share.
 pub struct WorkerState {
     pub app: String,
-    pub is_sqlite: bool,
+    pub engine: Engine,
     pub event_log: EventLog,
     /// The folder of the gates. A gate is a file that a handler waits for, and a test opens it by
     /// creating the file.
@@ -128,14 +129,11 @@ impl WorkerState {
             },
             Step::DeafGate(gate) => self.wait_for_gate(gate).await,
             Step::Effect => {
-                let (task, round, shard) = (cx.task_id(), cx.round(), cx.shard().index);
-                let insert = "INSERT INTO Effect (task, round, shard, attempt) VALUES (?, ?, ?, ?)";
-                self.write(cx, insert, Some((task, [round, shard, cx.attempt()]))).await?;
+                let numbers = [cx.round(), cx.shard().index, cx.attempt()].map(i64::from);
+                self.insert_effect(cx, "round, shard, attempt", &numbers).await?;
             }
             Step::FencedEffect => {
-                let insert = sqlx::query("INSERT INTO Effect (task, token) VALUES (?, ?)");
-                let insert = insert.bind(cx.task_id()).bind(cx.fencing_token().get());
-                insert.execute(&mut *cx.transaction::<MySql>().await?).await?;
+                self.insert_effect(cx, "token", &[cx.fencing_token().get() as i64]).await?;
             }
             Step::Sql(sql) => self.write(cx, sql, None).await?,
             Step::Child(id) => {
@@ -179,25 +177,31 @@ impl WorkerState {
         }
     }
 
-    async fn write(&self, cx: &Context, sql: &str, values: Option<(&str, [u32; 3])>) -> Outcome {
+    async fn insert_effect(&self, cx: &Context, columns: &str, numbers: &[i64]) -> Outcome {
+        let task = if self.engine == Engine::Postgres { "$1" } else { "?" };
+        let numbers = Vec::from_iter(numbers.iter().map(i64::to_string)).join(", ");
+        let insert = format!("INSERT INTO Effect (task, {columns}) VALUES ({task}, {numbers})");
+        self.write(cx, &insert, Some(cx.task_id())).await
+    }
+
+    async fn write(&self, cx: &Context, sql: &str, parameter: Option<&str>) -> Outcome {
         macro_rules! on {
             ($database:ty) => {{
                 let mut tx = cx.transaction::<$database>().await?;
                 let sql = AssertSqlSafe(sql.to_owned());
-                match values {
-                    Some((task, [round, shard, attempt])) => {
-                        let query =
-                            sqlx::query(sql).bind(task).bind(round).bind(shard).bind(attempt);
-                        query.execute(&mut *tx).await?
+                match parameter {
+                    // A pooler keeps no prepared statement.
+                    Some(text) => {
+                        sqlx::query(sql).persistent(false).bind(text).execute(&mut *tx).await?
                     }
                     None => sqlx::Executor::execute(&mut *tx, sql).await?,
                 };
             }};
         }
-        if self.is_sqlite {
-            on!(Sqlite)
-        } else {
-            on!(MySql)
+        match self.engine {
+            Engine::MySql => on!(MySql),
+            Engine::Postgres => on!(Postgres),
+            Engine::Sqlite => on!(Sqlite),
         }
         Ok(())
     }

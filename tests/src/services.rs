@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use sqlx::{AssertSqlSafe, Connection, MySqlConnection};
+use sqlx::{AssertSqlSafe, Connection, MySqlConnection, PgConnection};
 use tempfile::TempDir;
 use url::Url;
 
@@ -17,6 +17,14 @@ fn url_from(variable: &str) -> String {
 
 pub fn mysql_url() -> String {
     url_from("TASKBELL_TEST_MYSQL_URL")
+}
+
+pub fn postgres_url() -> String {
+    url_from("TASKBELL_TEST_POSTGRES_URL")
+}
+
+pub fn pgbouncer_url() -> String {
+    url_from("TASKBELL_TEST_PGBOUNCER_URL")
 }
 
 pub fn broker_url() -> String {
@@ -51,7 +59,18 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Engine {
     MySql,
+    Postgres,
     Sqlite,
+}
+
+impl Engine {
+    pub fn of(url: &str) -> Self {
+        match url.split(':').next() {
+            Some("sqlite") => Self::Sqlite,
+            Some("postgres" | "postgresql") => Self::Postgres,
+            _ => Self::MySql,
+        }
+    }
 }
 
 /// An empty database, removed on drop.
@@ -61,7 +80,7 @@ pub struct Database {
 }
 
 enum Location {
-    Server { name: String },
+    Server { server: String, name: String },
     Folder { _folder: TempDir },
     External,
 }
@@ -72,15 +91,20 @@ impl Database {
         Self { url, location: Location::External }
     }
 
+    pub fn engine(&self) -> Engine {
+        Engine::of(&self.url)
+    }
+
     pub async fn empty(engine: Engine) -> Self {
         crate::machine::share().await;
         match engine {
-            Engine::MySql => {
+            Engine::MySql | Engine::Postgres => {
+                let server = if engine == Engine::MySql { mysql_url() } else { postgres_url() };
                 let name = unique_name();
-                on_server(format!("CREATE DATABASE {name}")).await.unwrap();
-                let mut url = Url::parse(&mysql_url()).unwrap();
+                on_server(&server, format!("CREATE DATABASE {name}")).await.unwrap();
+                let mut url = Url::parse(&server).unwrap();
                 url.set_path(&name);
-                Self { url: url.into(), location: Location::Server { name } }
+                Self { url: url.into(), location: Location::Server { server, name } }
             }
             Engine::Sqlite => {
                 let folder = tempfile::tempdir().unwrap();
@@ -93,24 +117,33 @@ impl Database {
 
 impl Drop for Database {
     fn drop(&mut self) {
-        let Location::Server { name } = &self.location else { return };
-        // The timeout keeps a failed test's open transaction from hanging the suite.
-        let sql = format!("SET lock_wait_timeout = 2; DROP DATABASE IF EXISTS {name}");
-        let cleaner = std::thread::spawn(|| {
+        let Location::Server { server, name } = &self.location else { return };
+        // A failed test's open transaction must not hang the suite.
+        let sql = match self.engine() {
+            Engine::Postgres => format!("DROP DATABASE IF EXISTS {name} WITH (FORCE)"),
+            _ => format!("SET lock_wait_timeout = 2; DROP DATABASE IF EXISTS {name}"),
+        };
+        let server = server.clone();
+        let cleaner = std::thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(on_server(sql))
+            runtime.block_on(on_server(&server, sql))
         });
         let _ = cleaner.join();
     }
 }
 
-async fn on_server(sql: String) -> sqlx::Result<()> {
-    let mut connection = MySqlConnection::connect(&mysql_url()).await?;
+async fn on_server(server: &str, sql: String) -> sqlx::Result<()> {
+    if Engine::of(server) == Engine::Postgres {
+        let mut connection = PgConnection::connect(server).await?;
+        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await?;
+        return connection.close().await;
+    }
+    let mut connection = MySqlConnection::connect(server).await?;
     sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await?;
     connection.close().await
 }
 
-/// Defines one test for MySQL and one for SQLite from each `async fn name(engine: Engine)`.
+/// Defines one test for each engine from each `async fn name(engine: Engine)`.
 #[macro_export]
 macro_rules! on_each_engine {
     ($($case:ident),+ $(,)?) => {$(
@@ -118,6 +151,11 @@ macro_rules! on_each_engine {
             #[tokio::test]
             async fn mysql() {
                 super::$case($crate::services::Engine::MySql).await;
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                super::$case($crate::services::Engine::Postgres).await;
             }
 
             #[tokio::test]

@@ -1,15 +1,17 @@
-//! Runs plain SQL on either engine, as a user at a prompt would.
+//! Runs plain SQL on any engine, as a user at a prompt would.
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, Row};
+use sqlx::postgres::PgRow;
+use sqlx::{AssertSqlSafe, Column, ConnectOptions, Connection, Executor, Row, TypeInfo};
 use taskbell_core::time;
 use taskbell_migrations::Target;
 
-use crate::services::Database;
+use crate::services::{Database, Engine};
 
 pub enum Session {
     MySql(sqlx::MySqlConnection),
+    Postgres(sqlx::PgConnection),
     Sqlite(sqlx::SqliteConnection),
 }
 
@@ -17,6 +19,14 @@ impl Session {
     pub async fn open(db: &Database) -> sqlx::Result<Self> {
         Ok(match Target::parse(&db.url).unwrap() {
             Target::MySql(options) => Self::MySql(options.connect().await?),
+            Target::Postgres(target) => {
+                let mut connection = target.options.connect().await?;
+                let settings = target.local_settings().replace("SET LOCAL", "SET");
+                if !settings.is_empty() {
+                    connection.execute(AssertSqlSafe(settings)).await?;
+                }
+                Self::Postgres(connection)
+            }
             Target::Sqlite(options) => {
                 Self::Sqlite(options.create_if_missing(true).connect().await?)
             }
@@ -37,6 +47,12 @@ impl Session {
         }
         match self {
             Self::MySql(connection) => rows!(connection),
+            Self::Postgres(connection) => {
+                let rows = connection.fetch_all(AssertSqlSafe(sql.to_owned())).await?;
+                let line =
+                    |row: &PgRow| Vec::from_iter((0..row.len()).map(|at| cell(row, at))).join("|");
+                Ok(rows.iter().map(line).collect())
+            }
             Self::Sqlite(connection) => rows!(connection),
         }
     }
@@ -44,8 +60,19 @@ impl Session {
     async fn close(self) -> sqlx::Result<()> {
         match self {
             Self::MySql(connection) => connection.close().await,
+            Self::Postgres(connection) => connection.close().await,
             Self::Sqlite(connection) => connection.close().await,
         }
+    }
+}
+
+/// Shows booleans and times as the other engines do.
+fn cell(row: &PgRow, at: usize) -> String {
+    match (row.get_unchecked::<Option<&str>, _>(at), row.column(at).type_info().name()) {
+        (None, _) => "NULL".into(),
+        (Some(flag), "BOOL") => u8::from(flag == "t").to_string(),
+        (Some(time), "TIMESTAMPTZ") => time.parse().map_or_else(|_| time.into(), column),
+        (Some(text), _) => text.into(),
     }
 }
 
@@ -64,4 +91,23 @@ pub async fn sql(db: &Database, sql: &str) -> Vec<String> {
 /// Formats a time for a UTC column.
 pub fn column(time: Timestamp) -> String {
     time::to_column(time, Offset::UTC)
+}
+
+/// Returns the statements for a user's trigger that fails an UPDATE of `Task` with "not so", for
+/// the rows that meet the condition.
+pub fn refusing_trigger(engine: Engine, condition: &str) -> String {
+    let trigger = "CREATE TRIGGER veto BEFORE UPDATE ON Task";
+    match engine {
+        Engine::MySql => format!(
+            "{trigger} FOR EACH ROW IF {condition} \
+             THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not so'; END IF"
+        ),
+        Engine::Postgres => format!(
+            "CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'not so'; END $$; \
+             {trigger} FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION veto()"
+        ),
+        Engine::Sqlite => {
+            format!("{trigger} WHEN {condition} BEGIN SELECT RAISE(ABORT, 'not so'); END")
+        }
+    }
 }

@@ -85,7 +85,10 @@ fn to_json(value: Value) -> serde_json::Value {
 impl Db<'_> {
     pub async fn delete_batch(&mut self, table: &Table, keys: Batch) -> Result<()> {
         for chunk in keys.0 {
-            self.write(Sql::new(self.engine.delete_batch(table)).bind(chunk)).await?;
+            self.write(
+                Sql::new(self.engine.delete_batch(table)).bind(self.engine.storable_json(chunk)),
+            )
+            .await?;
         }
         Ok(())
     }
@@ -104,6 +107,7 @@ impl Db<'_> {
     ) -> Result<Vec<Row>> {
         let mut found = Vec::new();
         for chunk in rows.0 {
+            let chunk = self.engine.storable_json(chunk);
             found.extend(self.select(bind_rest(Sql::new(&sql).bind(chunk))).await?);
         }
         Ok(found)

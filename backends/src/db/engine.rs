@@ -1,7 +1,7 @@
 //! The interface between the store and each kind of database.
 //!
 //! The store writes standard SQL, and asks the [`Engine`] for each piece that differs. To add an
-//! engine, write a module beside `mysql` and `sqlite`, name it in `db.rs`, add its migrations, and
+//! engine, write a module beside the others, name it in `db.rs`, add its migrations, and
 //! make `tests/suite/store/conformance.rs` pass on it.
 //!
 //! The store also relies on an UPDATE counting the rows that it matched, whether or not they
@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use super::batch::{Column, Table};
 use super::error::{ErrorClass, Result};
 use super::value::Value;
+use super::wake_ups::Audience;
 use super::{classify, literal};
 
 /// A savepoint disappears when its transaction ends, so this one shows whether a handler's
@@ -50,6 +51,16 @@ pub struct WaitControl {
     pub cancel: fn(i64, i64) -> String,
     pub shorten_lock_waits: &'static str,
     pub restore_lock_waits: &'static str,
+}
+
+/// How to find out whether uncommitted rows have ids below those of committed ones.
+pub enum OpenWrites {
+    /// They never do.
+    InOrder,
+    /// The statement that begins a transaction which also sees uncommitted rows.
+    DirtyRead(&'static str),
+    /// A query for an id of each open transaction that has written to the table.
+    Writers(String),
 }
 
 /// What a gateway worker's transaction needs besides the mark, because Taskbell has not set up its
@@ -86,12 +97,17 @@ pub trait Engine: Send + Sync {
         None
     }
 
-    // Values.
-
-    /// Rewrites each `?` outside quotes as the driver spells a placeholder.
-    fn spell_placeholders(&self, sql: String, _parameters: &[Value]) -> String {
-        sql
+    /// Receives what any process sends to `audience` with [`notify`](Self::notify).
+    fn listen(&self, _audience: Audience) -> Option<watch::Receiver<()>> {
+        None
     }
+
+    /// Sends a wake-up soon, without waiting.
+    fn notify(&self, _audience: Audience) {}
+
+    async fn flush_notifications(&self) {}
+
+    // Values.
 
     /// Selects a time so that `Row` can decode it, even if it is a zero date.
     fn select_time(&self, expression: &str) -> String {
@@ -129,6 +145,12 @@ pub trait Engine: Send + Sync {
     /// Returns an expression for arbitrary text. No server setting can change its meaning.
     fn escaped_text(&self, text: &[u8]) -> String;
 
+    /// Replaces any character in JSON's strings that the database's text cannot hold, as
+    /// [`escaped_text`](Self::escaped_text) does.
+    fn storable_json(&self, json: String) -> String {
+        json
+    }
+
     /// Wraps a text expression so that it compares byte for byte, whatever its collation.
     fn exact_text(&self, expression: &str) -> String {
         format!("HEX({expression})")
@@ -139,9 +161,14 @@ pub trait Engine: Send + Sync {
         format!("LOWER({expression})")
     }
 
-    /// A text in the form that `LIKE` and `INSTR` search fastest, which may be case-sensitive.
+    /// A text in the form that `LIKE` and `contains` search fastest, which may be case-sensitive.
     fn searchable(&self, expression: &str) -> String {
         expression.into()
+    }
+
+    /// The condition that one text is part of another.
+    fn contains(&self, text: &str, part: &str) -> String {
+        format!("INSTR({text}, {part}) > 0")
     }
 
     /// The text under a key of a JSON object, or NULL. `column` need not hold valid JSON.
@@ -152,17 +179,12 @@ pub trait Engine: Send + Sync {
     /// The clause that ends a SELECT which locks its rows.
     fn locking(&self, locking: Locking) -> &'static str;
 
-    /// An equality operator under which NULL equals NULL.
+    /// An equality operator under which NULL equals NULL. It may be unable to use an index.
     fn null_safe_equals(&self) -> &'static str;
 
-    /// An ORDER BY term for a column that may be NULL. NULL sorts as the smallest value.
-    fn ascending(&self, column: &str) -> String {
-        column.to_owned()
-    }
-
-    /// The reverse of [`ascending`](Self::ascending).
-    fn descending(&self, column: &str) -> String {
-        format!("{column} DESC")
+    /// Whether NULL comes after other values in indexes and in ascending order.
+    fn sorts_null_last(&self) -> bool {
+        false
     }
 
     /// An inner join that reads its left side first.
@@ -171,11 +193,25 @@ pub trait Engine: Send + Sync {
     /// A hint that follows a table's name. `PRIMARY` names the primary key.
     fn force_index(&self, name: &str) -> String;
 
+    /// A table with its alias, for a query that must use this index. Where there are no hints, the
+    /// indexes on a lane, a state or `nextTriggerTime` can be used only in this way.
+    fn by_index(&self, table: &str, alias: &str, index: &str) -> String {
+        format!("{table} AS {alias} {}", self.force_index(index))
+    }
+
+    /// A table's name for a handler's connection, which may look for tables in other schemas.
+    fn qualified(&self, table: &str) -> String {
+        table.into()
+    }
+
     /// Combines SELECTs with UNION ALL. Each may have its own ORDER BY and LIMIT.
-    fn union_all(&self, selects: &[String]) -> String;
+    fn union_all(&self, selects: &[String]) -> String {
+        format!("({})", selects.join(") UNION ALL ("))
+    }
 
     /// Returns a condition that seeks in an index past every row with the given prefix. `prefix`
-    /// pairs columns with literals, and `last` is its final column, which is text and may be NULL.
+    /// pairs columns with literals, and `last` is its final column, which is text. It may be NULL
+    /// unless NULL sorts last.
     /// `next_column` follows `last` in the index.
     fn seek_past(
         &self,
@@ -197,6 +233,11 @@ pub trait Engine: Send + Sync {
     /// default is for an engine on which a trigger deletes the earlier signals.
     fn signal_follows_task(&self) -> String {
         "TRUE".into()
+    }
+
+    /// What a server notes in `TaskSignal.taskCreated` when it checks a new signal.
+    fn signal_task_created(&self) -> &'static str {
+        "NULL"
     }
 
     // Writes.
@@ -249,10 +290,8 @@ pub trait Engine: Send + Sync {
     /// savepoint. See `Db::recover`.
     fn errors_abort_transactions(&self) -> bool;
 
-    /// The statement that begins a transaction which also sees uncommitted rows. `None` if rows
-    /// commit in the order of their ids, which makes that unnecessary.
-    fn begin_dirty_read(&self) -> Option<&'static str> {
-        None
+    fn open_writes(&self, _table: &str) -> OpenWrites {
+        OpenWrites::InOrder
     }
 
     /// Begins the transaction that a handler writes in, under the lease with this fencing token.

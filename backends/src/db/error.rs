@@ -23,6 +23,8 @@ pub enum StoreError {
     /// For example, on SQLite a row whose id is not UTF-8 cannot be matched by that id.
     #[error("the update did not reach its row")]
     RowNotUpdated,
+    #[error("{0}")]
+    KillRefused(String),
     #[error("no task has the id {0:?}")]
     NoSuchTask(String),
     #[error(transparent)]

@@ -18,11 +18,11 @@ use sqlx::mysql::MySqlConnectOptions;
 use taskbell_migrations::driver::Connection;
 
 pub(super) use self::errors::classify_mysql;
-use self::handlers::HandlerPool;
+use self::handlers::Transactions;
 use self::server::Server;
 use super::batch::{Column, Kind, Table, listed};
 use super::engine::{
-    ClientSql, ConnectionStatus, Engine, HandlerTransaction, Locking, WaitControl,
+    ClientSql, ConnectionStatus, Engine, HandlerTransaction, Locking, OpenWrites, WaitControl,
 };
 use super::error::Result;
 
@@ -31,7 +31,7 @@ pub(crate) struct MySqlEngine {
     /// A statement that makes the server close the connection, and so release its row locks, if
     /// this process freezes during a transaction.
     set_timeouts: String,
-    handlers: OnceLock<HandlerPool>,
+    handlers: OnceLock<Transactions>,
 }
 
 impl MySqlEngine {
@@ -43,12 +43,6 @@ impl MySqlEngine {
             set_timeouts: format!("SET wait_timeout = {seconds}, net_write_timeout = {seconds}"),
             handlers: OnceLock::new(),
         }
-    }
-
-    /// Returns the name of the lock that a handler's transaction holds. Other processes use it to
-    /// find that connection.
-    fn lock_name(&self, token: u64) -> String {
-        format!("{}{token}", marks::lock_prefix(&self.server))
     }
 }
 
@@ -163,6 +157,10 @@ impl Engine for MySqlEngine {
         signals::follows_task()
     }
 
+    fn signal_task_created(&self) -> &'static str {
+        signals::TASK_CREATED
+    }
+
     fn json_text(&self, column: &str, key: &str) -> String {
         // Past a depth of 100, MySQL's JSON functions fail the whole query. So from a text with that
         // many brackets, only the key and its value are parsed.
@@ -176,10 +174,6 @@ impl Engine for MySqlEngine {
         format!(
             "CASE WHEN JSON_VALID({json}) THEN JSON_UNQUOTE(JSON_EXTRACT({json}, '$.{key}')) END"
         )
-    }
-
-    fn union_all(&self, selects: &[String]) -> String {
-        format!("({})", selects.join(") UNION ALL ("))
     }
 
     fn escaped_text(&self, text: &[u8]) -> String {
@@ -206,8 +200,8 @@ impl Engine for MySqlEngine {
         )
     }
 
-    fn begin_dirty_read(&self) -> Option<&'static str> {
-        Some("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; BEGIN")
+    fn open_writes(&self, _: &str) -> OpenWrites {
+        OpenWrites::DirtyRead("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; BEGIN")
     }
 
     fn batch(&self, columns: &[Column]) -> String {
@@ -234,12 +228,12 @@ impl Engine for MySqlEngine {
     }
 
     async fn begin_handler_transaction(&self, token: u64) -> Result<Box<dyn HandlerTransaction>> {
-        let new_pool = || HandlerPool::new(self.server.clone(), &self.set_timeouts);
-        self.handlers.get_or_init(new_pool).begin(&self.lock_name(token)).await
+        let new_pool = || Transactions::new(self.server.clone(), &self.set_timeouts);
+        self.handlers.get_or_init(new_pool).begin(token).await
     }
 
     async fn kill_handler_transaction(&self, via: &mut dyn Connection, token: u64) -> Result<()> {
-        marks::kill_by_lock(via, &self.lock_name(token)).await
+        marks::kill_by_lock(via, &marks::lock_name(&self.server, token)).await
     }
 
     fn update_run_of_task(&self, assignments: &str, conditions: &str, locking: Locking) -> String {

@@ -93,6 +93,7 @@ impl<M: Manager<Error = StoreError>> Borrowed<M> {
         self.0.as_mut().expect("the connection is present until it is given back or dropped")
     }
 
+    #[cfg(any(feature = "mysql", feature = "postgres"))]
     pub fn is_new(&self) -> bool {
         self.0.as_ref().is_some_and(|object| Object::metrics(object).recycle_count == 0)
     }

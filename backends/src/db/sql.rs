@@ -9,8 +9,7 @@ pub fn set(column: &'static str, value: impl Encode) -> Assignment {
     (column, value.encode())
 }
 
-/// Each `?` in the text, outside quotes, stands for the next parameter. The engine decides how the
-/// placeholder is spelled when the statement is sent.
+/// Each `?` in the text, outside quotes, stands for the next parameter.
 pub struct Sql {
     pub(super) text: String,
     pub(super) parameters: Vec<Value>,

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use taskbell_backends::broker::Broker;
-use taskbell_backends::store::Committed;
+use taskbell_backends::store::{Committed, Notifier};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
@@ -21,6 +21,7 @@ const MAX_WAKE_PAUSE: Duration = Duration::from_millis(100);
 pub(super) struct Announcer {
     pub app: String,
     pub broker: Option<Arc<dyn Broker>>,
+    pub notifier: Notifier,
     pub events: Events,
     /// Knows the trace id of each attempt, for the log.
     pub renewer: Arc<Renewer>,
@@ -58,7 +59,7 @@ impl Announcer {
             self.events.emit(WorkerEvent::Recorded(entry));
         }
         let trace_id = |token| self.renewer.trace_id(token);
-        committed.announce_traced(&self.app, self.broker.as_deref(), trace_id);
+        committed.announce_traced(&self.app, self.broker.as_deref(), &self.notifier, trace_id);
     }
 
     /// Each wake-up makes the servers poll, so a busy worker sends one for many commits.

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::broker::{Broker, Event};
-use taskbell_backends::store::{Store, WriteWatcher};
+use taskbell_backends::store::{Audience, Store, WriteWatcher};
 use taskbell_core::control::Controls;
 use taskbell_core::route::Route;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -128,7 +128,7 @@ impl<'a> ClaimLoop<'a> {
             routes,
             slots,
             controls: None,
-            writes: listener.is_none().then(|| claimer.store.watch_writes()),
+            writes: listener.is_none().then(|| claimer.store.watch_writes(Some(Audience::Workers))),
             is_polling: listener.is_none(),
             next_sweep: if listener.is_some() { now + CONNECT_TIMEOUT } else { now },
             listener,

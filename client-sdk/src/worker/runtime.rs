@@ -71,8 +71,9 @@ pub(super) async fn run(
     }
     runtime.events.emit(WorkerEvent::Left(runtime.registry.registration()));
     runtime.unregister().await;
-    if let Some(broker) = &runtime.announcer.broker {
-        broker.flush().await;
+    match &runtime.announcer.broker {
+        Some(broker) => broker.flush().await,
+        None => runtime.announcer.notifier.flush().await,
     }
     info!(app = runtime.events.app, "worker has stopped");
     Ok(())
@@ -98,6 +99,7 @@ impl Runtime {
         let announcer = Arc::new(Announcer {
             app: app.clone(),
             broker: broker.clone(),
+            notifier: store.notifier(),
             events: events.clone(),
             renewer: renewer.clone(),
             commits: Commits::default(),

@@ -126,7 +126,8 @@ impl AppHandle {
     }
 
     pub(super) fn announce(&self, committed: Committed) {
-        committed.announce(&self.name, self.admin.broker.as_deref());
+        let notifier = self.admin.stores.reuse(&self.config).map(|store| store.notifier());
+        committed.announce(&self.name, self.admin.broker.as_deref(), &notifier.unwrap_or_default());
     }
 }
 

@@ -42,7 +42,16 @@ impl Stores {
         Ok(store)
     }
 
-    fn reuse(&self, app: &AppConfig) -> Option<Store> {
+    /// Waits briefly for the wake-ups that are being sent through the databases.
+    pub async fn flush(&self) {
+        let notifiers =
+            Vec::from_iter(self.0.lock().unwrap().iter().map(|open| open.store.notifier()));
+        for notifier in notifiers {
+            notifier.flush().await;
+        }
+    }
+
+    pub fn reuse(&self, app: &AppConfig) -> Option<Store> {
         let mut stores = self.0.lock().unwrap();
         let open = stores.iter_mut().find(|open| open.app == *app)?;
         open.last_used = Instant::now();

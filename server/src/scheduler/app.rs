@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use taskbell_backends::broker::Broker;
-use taskbell_backends::store::{Committed, Store, StoreError};
+use taskbell_backends::store::{Committed, Notifier, Store, StoreError};
 use taskbell_core::route::Route;
 
 use self::wake_timer::WakeTimer;
@@ -20,6 +20,8 @@ pub(super) struct App {
     /// The server's configuration at startup.
     pub server: Arc<Config>,
     pub broker: Option<Arc<dyn Broker>>,
+    /// Set once the database is open.
+    pub notifier: Mutex<Notifier>,
     pub wake_timer: WakeTimer,
     /// The canary routes whose runs are waiting for `canary_fallback` to pass.
     pub falling_back: Mutex<HashSet<Route>>,
@@ -38,6 +40,7 @@ impl App {
             config,
             server,
             broker,
+            notifier: Mutex::default(),
             wake_timer: WakeTimer::default(),
             falling_back: Mutex::default(),
             status: Arc::new(AppStatus::new(name)),
@@ -52,7 +55,7 @@ impl App {
         if let Some(due_in) = committed.due_in.take() {
             self.wake_timer.wake_in(due_in);
         }
-        committed.announce(&self.name, self.broker.as_deref());
+        committed.announce(&self.name, self.broker.as_deref(), &self.notifier.lock().unwrap());
         queued
     }
 

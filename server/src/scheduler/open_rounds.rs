@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::store::{
-    Dispatcher, DueQueue, DueWork, Findings, OpenCounts, QueueRoom, Store, StoreError,
+    Audience, Dispatcher, DueQueue, DueWork, Findings, OpenCounts, QueueRoom, Store, StoreError,
 };
 use taskbell_core::duration::next_backoff;
 use taskbell_core::rules::early::MAX_EARLY;
@@ -66,7 +66,8 @@ impl<'a> Opener<'a> {
 
     pub async fn run(mut self) {
         let mut backoff = Backoff::new(&self.app.name, "open due rounds");
-        let mut writes = self.store.watch_writes();
+        let mut writes =
+            self.store.watch_writes(self.app.broker.is_none().then_some(Audience::Servers));
         let poll_interval = self.app.server.poll_interval;
         let gets_wake_ups = self.app.broker.is_some() || writes.are_reported();
         let mut idle_delay = MIN_DELAY;

@@ -61,6 +61,7 @@ async fn connect(app: &App) -> Store {
     let open = || async {
         let opening = async {
             let store = Store::open(database_url, *column_time_zone, options).await?;
+            *app.notifier.lock().unwrap() = store.notifier();
             // No round may open before the workers know what to hide.
             store.controls().update_redacted_keys(|_| redact.clone()).await?;
             Ok(store)

@@ -11,6 +11,7 @@ use opentelemetry_sdk::trace::SdkTracerProvider;
 use taskbell::{Client, HandlerOptions, Settings, Worker};
 use taskbell_tests::event_log::EventLog;
 use taskbell_tests::script::{WorkerState, note_thread_awake, run_script};
+use taskbell_tests::services::Engine;
 use tracing_subscriber::prelude::*;
 
 fn main() -> anyhow::Result<()> {
@@ -28,7 +29,7 @@ async fn work() -> anyhow::Result<()> {
     let folder = PathBuf::from(var("TEST_FOLDER")?);
     let state = WorkerState {
         app: var("TASKBELL_APP")?,
-        is_sqlite: var("TASKBELL_DATABASE_URL")?.starts_with("sqlite"),
+        engine: Engine::of(&var("TASKBELL_DATABASE_URL")?),
         event_log: EventLog::open(&folder.join("ledger"))?,
         folder,
         client: client.clone(),

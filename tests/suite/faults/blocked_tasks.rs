@@ -6,6 +6,7 @@ use taskbell_tests::event_log::Event;
 
 use crate::on_each_engine;
 use crate::services::Engine;
+use crate::sql::refusing_trigger;
 use crate::sql::{Session, try_sql};
 use crate::support::rig::{Rig, ids, in_seconds, max_concurrent};
 
@@ -20,13 +21,7 @@ async fn a_row_that_a_users_trigger_refuses_delays_no_other(engine: Engine) {
     let rig = Rig::new(engine).await;
     let refused =
         "(NEW.id = 'opening' AND NEW.status = 1) OR (NEW.id = 'ending' AND NEW.status = 3)";
-    let body = match engine {
-        Engine::MySql => format!(
-            "FOR EACH ROW IF {refused} THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not so'; END IF"
-        ),
-        Engine::Sqlite => format!("WHEN {refused} BEGIN SELECT RAISE(ABORT, 'not so'); END"),
-    };
-    rig.sql(&format!("CREATE TRIGGER veto BEFORE UPDATE ON Task {body}")).await;
+    rig.sql(&refusing_trigger(engine, refused)).await;
     rig.add_many(
         ["opening".into(), "ending".into()].into_iter().chain(ids("t", 50)),
         json!({}),

@@ -61,6 +61,10 @@ async fn a_row_past_a_limit_is_invalid_and_one_at_it_runs(engine: Engine) {
             "ALTER TABLE Task MODIFY dataMap longtext; \
              INSERT INTO Task (id, type, dataMap) VALUES ('huge', 'job', CONCAT(SPACE(8000000), 1))"
         }
+        Engine::Postgres => {
+            "ALTER TABLE Task DROP CONSTRAINT \"dataMap, contextMap and options must be at most 65535 bytes\"; \
+             INSERT INTO Task (id, type, dataMap) VALUES ('huge', 'job', repeat(' ', 8000000) || 1)"
+        }
         Engine::Sqlite => {
             "PRAGMA ignore_check_constraints = ON; \
              INSERT INTO Task (id, type, dataMap) VALUES ('huge', 'job', printf('%8000000d', 1))"

@@ -5,6 +5,7 @@ use taskbell_backends::store::WriteFailure;
 
 use crate::on_each_engine;
 use crate::services::{Engine, eventually};
+use crate::sql::refusing_trigger;
 use crate::support::rig::{Rig, ids, in_seconds};
 
 on_each_engine!(
@@ -55,12 +56,8 @@ async fn every_due_group_is_found_behind_large_ones(engine: Engine) {
 async fn a_row_refused_late_in_a_batch_has_no_other_written_twice(engine: Engine) {
     let rig = Rig::new(engine).await;
     let refused = "NEW.id = 't90' OR NEW.status = OLD.status";
-    let body = match engine {
-        Engine::MySql => format!("FOR EACH ROW IF {refused} THEN SIGNAL SQLSTATE '45000'; END IF"),
-        Engine::Sqlite => format!("WHEN {refused} BEGIN SELECT RAISE(ABORT, 'not so'); END"),
-    };
     rig.add_many(ids("t", 120), Value::Null, json!({"nextTriggerTime": in_seconds(-1)})).await;
-    rig.sql(&format!("CREATE TRIGGER veto BEFORE UPDATE ON Task {body}")).await;
+    rig.sql(&refusing_trigger(engine, refused)).await;
     let store = rig.store().await;
     // On a busy machine a healthy row's write can time out too, and is left for the next batch.
     // A row that was written twice is different: the trigger refuses it.

@@ -34,7 +34,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// A rig on MySQL also uses RabbitMQ and Redis. One on SQLite uses no other service.
+    /// A rig on MySQL or PostgreSQL also uses RabbitMQ and Redis. One on SQLite uses no other service.
     pub async fn new(engine: Engine) -> Self {
         Self::on(Database::empty(engine).await, Offset::UTC).await
     }
@@ -198,8 +198,8 @@ impl Rig {
             Value::String(text) => text.replace('\'', "''"),
             json => json.to_string().replace('\'', "''"),
         };
-        let is_sqlite = self.db.url.starts_with("sqlite");
-        format!("'{}'", if is_sqlite { text } else { text.replace('\\', "\\\\") })
+        let has_escapes = self.db.engine() == Engine::MySql;
+        format!("'{}'", if has_escapes { text.replace('\\', "\\\\") } else { text })
     }
 
     /// Waits until a query returns these rows.

@@ -19,8 +19,14 @@ const LOCK_SUFFIXES: [&str; 4] = ["", "b", "c", "d"];
 pub(super) const IS_WRITABLE: &str = "CAST(@@read_only AS CHAR) IN ('0', 'OFF')";
 
 /// A fencing token follows it, to make the name of a transaction's lock.
-pub(super) fn lock_prefix(server: &Server) -> String {
+fn lock_prefix(server: &Server) -> String {
     format!("taskbell-{}-", digest(&[server.target.get_database().unwrap_or_default()]))
+}
+
+/// Returns the name of the lock that a handler's transaction holds. Other processes use it to find
+/// that connection.
+pub(super) fn lock_name(server: &Server, token: u64) -> String {
+    format!("{}{token}", lock_prefix(server))
 }
 
 pub(super) fn update_run_of_task(assignments: &str, conditions: &str, locking: Locking) -> String {

@@ -5,6 +5,8 @@
 
 /// The difference between the first values of two starts that are 256 seconds apart.
 const CLOSE: u64 = 1 << 32;
+pub(super) const TASK_CREATED: &str =
+    "(SELECT COALESCE(t.createTime + 0, 0) FROM Task AS t WHERE t.id = TaskSignal.taskId)";
 
 /// Rows from one server are ordered by its counter. If the counter now lies between theirs, they are
 /// only close by chance.

@@ -23,7 +23,7 @@ use crate::store::Result;
 use crate::store::queues::Queue;
 use crate::store::runs::due;
 use crate::store::runs::due::DueQueue;
-use crate::store::tables::task::lanes::{LANE_INDEX, OPEN_LANE, STATUS_LANES};
+use crate::store::tables::task::lanes::{OPEN_LANE, STATUS_LANES};
 use crate::store::tables::task::{Reading, calendars, lanes};
 use crate::store::tables::task_run;
 
@@ -211,11 +211,11 @@ async fn overdue(
 }
 
 async fn invalid_rows(db: &mut Db<'_>) -> Result<Vec<Issue>> {
-    let index = db.engine.force_index(LANE_INDEX);
+    let by_lane = lanes::tasks_by_lane(db);
     let by_status = lanes::tasks_by_time(db);
     let mut types = BTreeMap::<Name, Sample>::new();
     let sql = format!(
-        "SELECT typeKey, lane FROM Task {index} WHERE lane = {INVALID_LANE} \
+        "SELECT typeKey, lane FROM {by_lane} WHERE lane = {INVALID_LANE} \
          GROUP BY lane, typeKey LIMIT {MAX_TYPES}; \
          SELECT typeKey, {OPEN_LANE} FROM {by_status} WHERE lane = {OPEN_LANE} \
          AND status = {INVALID} GROUP BY typeKey LIMIT {MAX_TYPES}"
@@ -223,7 +223,7 @@ async fn invalid_rows(db: &mut Db<'_>) -> Result<Vec<Issue>> {
     for mut row in db.script(sql).await? {
         let (task_type, lane) = (row.text()?, row.int::<i64>()?);
         let rows = match lane {
-            INVALID_LANE => format!("Task {index} WHERE lane = {lane} AND typeKey = ?"),
+            INVALID_LANE => format!("{by_lane} WHERE lane = {lane} AND typeKey = ?"),
             _ => format!("{by_status} WHERE lane = {lane} AND status = {INVALID} AND typeKey = ?"),
         };
         let Sample { count, tasks } = sample(db, &rows, |sql| sql.bind(task_type.clone())).await?;

@@ -114,8 +114,9 @@ impl AdminStore {
                      (t.nextTriggerTime = ? AND t.id > ?))"
                 });
                 let mut sql = Sql::new(format!(
-                    "SELECT {next_trigger_time}, t.id, {is_purgeable} FROM Task AS t WHERE \
+                    "SELECT {next_trigger_time}, t.id, {is_purgeable} FROM {tasks} WHERE \
                      {was_due} {resume} ORDER BY t.nextTriggerTime, t.id LIMIT {PAGE_ROWS}",
+                    tasks = db.engine.by_index("Task", "t", "IX_Task_nextTriggerTime"),
                     next_trigger_time = db.engine.select_time("t.nextTriggerTime")
                 ));
                 if let Some((due, id)) = after {

@@ -1,5 +1,7 @@
 //! Adds new history rows to `TaskStat`. Each row is counted once, whichever server does it.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use jiff::tz::Offset;
 use serde::Serialize;
@@ -9,10 +11,12 @@ use taskbell_core::name::Name;
 use taskbell_core::run::history::Outcome;
 use taskbell_core::word::Word;
 
+use super::search::texts;
 use super::stats::add_stats;
 use super::totals::CURSOR;
 use super::{AdminStore, summary, totals};
 use crate::db::Db;
+use crate::db::engine::OpenWrites;
 use crate::db::record::{TableRow, record};
 use crate::db::row::Row;
 use crate::db::value::CivilTime;
@@ -27,6 +31,8 @@ pub(super) const OUTCOMES: &str = "outcomes";
 
 const PAGE_ROWS: usize = 5000;
 const GAPS_PER_QUERY: usize = 500;
+const WRITER_CHECKS: usize = 5;
+const WRITER_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_ERROR_CHARS: usize = 300;
 
 impl AdminStore {
@@ -110,18 +116,46 @@ async fn uncounted(db: &mut Db<'_>, cursor: &Cursor, has_new: bool) -> Result<(V
 /// Drops the gaps that no transaction will fill. A transaction may stay open as long as its
 /// worker's lease, so a timeout is not enough: this also checks for uncommitted rows.
 async fn close_gaps(db: &mut Db<'_>, cursor: &mut Cursor, now: Timestamp) -> Result<()> {
-    let Some(begin) = db.engine.begin_dirty_read() else {
-        cursor.gaps.clear();
-        return Ok(());
+    let open_writes = db.engine.open_writes("TaskHistory");
+    let settled = cursor.take_settled(now);
+    let (begin, commit) = match open_writes {
+        OpenWrites::InOrder => {
+            cursor.gaps.clear();
+            return Ok(());
+        }
+        OpenWrites::DirtyRead(begin) => (format!("{begin}; "), "; COMMIT"),
+        OpenWrites::Writers(query) if settled.is_empty() || writers_end(db, &query).await? => {
+            Default::default()
+        }
+        OpenWrites::Writers(_) => {
+            let firsts = Vec::from_iter(settled.iter().map(|gap| gap.first));
+            cursor.keep_filled(settled, &firsts);
+            return Ok(());
+        }
     };
-    for settled in cursor.take_settled(now).chunks(GAPS_PER_QUERY) {
+    for settled in settled.chunks(GAPS_PER_QUERY) {
         let primary = db.engine.force_index("PRIMARY");
         let filter = within(settled);
-        let sql = format!("{begin}; SELECT id FROM TaskHistory {primary} WHERE {filter}; COMMIT");
+        let sql = format!("{begin}SELECT id FROM TaskHistory {primary} WHERE {filter}{commit}");
         let written: Result<Vec<i64>> = db.script(sql).await?.iter_mut().map(Row::int).collect();
         cursor.keep_filled(settled.to_vec(), &written?);
     }
     Ok(())
+}
+
+/// Waits briefly for the transactions that are writing to the history now. Returns whether all of
+/// them have ended.
+async fn writers_end(db: &mut Db<'_>, query: &str) -> Result<bool> {
+    let mut open = texts(db.script(query).await?)?;
+    for _ in 0..WRITER_CHECKS {
+        if open.is_empty() {
+            break;
+        }
+        tokio::time::sleep(WRITER_CHECK_INTERVAL).await;
+        let writers = texts(db.script(query).await?)?;
+        open.retain(|writer| writers.contains(writer));
+    }
+    Ok(open.is_empty())
 }
 
 /// Changes a row of `TaskMemo`, which the lock on the cursor's row protects too.

@@ -238,8 +238,8 @@ fn side_of(db: &Db<'_>, cursor: Option<&Cursor<String>>, column: &str) -> (Strin
 }
 
 fn rows(db: &Db<'_>, index: Option<&str>, condition: &str, terms: &str) -> String {
-    let index = index.map(|index| db.engine.force_index(index)).unwrap_or_default();
-    format!("FROM Task AS t {index} WHERE {condition} AND {terms}")
+    let tasks = index.map_or("Task AS t".into(), |index| db.engine.by_index("Task", "t", index));
+    format!("FROM {tasks} WHERE {condition} AND {terms}")
 }
 
 async fn count(db: &mut Db<'_>, parts: &[String], max: u64) -> Result<u64> {

@@ -40,7 +40,7 @@ impl AdminStore {
                         "DELETE FROM TaskSummary WHERE firstId < {purged} OR firstId >= {from}; \
                          INSERT INTO TaskSummary (firstId, lastId, type, worker, outcome, isRetried, \
                          attempts, firstStartedAt, firstEndedAt, lastEndedAt) \
-                         SELECT MIN(id), MAX(id), type, worker, outcome, MAX(retryAt IS NOT NULL), COUNT(*), \
+                         SELECT MIN(id), MAX(id), type, worker, outcome, COUNT(retryAt) > 0, COUNT(*), \
                          MIN(COALESCE(startedAt, endedAt)), MIN(endedAt), MAX(endedAt) \
                          FROM TaskHistory {primary} WHERE id >= {from} AND id < {to} \
                          GROUP BY id - id % {BLOCK_IDS}, type, worker, outcome, retryAt IS NOT NULL",

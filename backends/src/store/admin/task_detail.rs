@@ -227,8 +227,9 @@ async fn open_runs(
 async fn mutex_holder(db: &mut Db<'_>, mutex: &Name) -> Result<Option<Run>> {
     // Other runs may be leased briefly, until they find that the mutex is locked.
     let sql = Sql::new(format!(
-        "SELECT {run_columns} FROM TaskRun AS r WHERE r.state = 'leased' AND r.line = ? \
+        "SELECT {run_columns} FROM {runs} WHERE r.state = 'leased' AND r.line = ? \
          ORDER BY r.startedAt LIMIT 1",
+        runs = task_run::by_state(db),
         run_columns = task_run::columns(db)
     ));
     db.select(sql.bind(mutex)).await?.pop().map(|mut row| row.run()).transpose()

@@ -125,11 +125,10 @@ impl TaskFilter {
         let engine = db.engine;
         // JSON may spell any character as an escape.
         let in_text = format!(
-            "{} OR (t.options IS NOT NULL AND ({} OR INSTR({}, {}) > 0) AND {})",
+            "{} OR (t.options IS NOT NULL AND ({} OR {}) AND {})",
             like(db, "t.id"),
             like(db, "t.options"),
-            engine.searchable("t.options"),
-            db.literal("\\"),
+            engine.contains(&engine.searchable("t.options"), &db.literal("\\")),
             like(db, &engine.json_text("t.options", "description")),
         );
         // The column's collation may ignore accents or be case-sensitive.

@@ -14,6 +14,7 @@ use tracing::{info, warn};
 
 use crate::broker::{Broker, RunMessage, WakeUp};
 use crate::db::value::CivilTime;
+use crate::db::wake_ups::{Audience, Notifier};
 use crate::log_limit::should_log;
 use crate::store::StoreError;
 
@@ -97,9 +98,9 @@ impl Committed {
     }
 
     /// Logs the history entries, publishes the run messages, and wakes the servers if something is
-    /// due soon.
-    pub fn announce(self, app: &str, broker: Option<&dyn Broker>) {
-        self.announce_traced(app, broker, |_| None);
+    /// due soon. `notifier` is used only if there is no broker.
+    pub fn announce(self, app: &str, broker: Option<&dyn Broker>, notifier: &Notifier) {
+        self.announce_traced(app, broker, notifier, |_| None);
     }
 
     /// Like `announce`, but logs trace ids. `trace_id` looks one up by an attempt's fencing token.
@@ -107,6 +108,7 @@ impl Committed {
         self,
         app: &str,
         broker: Option<&dyn Broker>,
+        notifier: &Notifier,
         trace_id: impl Fn(u64) -> Option<String>,
     ) {
         for entry in &self.history {
@@ -123,12 +125,17 @@ impl Committed {
                 );
             }
         }
-        let Some(broker) = broker else { return };
         if !self.messages.is_empty() {
-            broker.publish(app, self.messages);
+            match broker {
+                Some(broker) => broker.publish(app, self.messages),
+                None => notifier.notify(Audience::Workers),
+            }
         }
         if let Some(due_in) = self.due_in.filter(|due_in| *due_in < MAX_POLL) {
-            broker.wake_up(WakeUp { app: app.to_owned(), due_in });
+            match broker {
+                Some(broker) => broker.wake_up(WakeUp { app: app.to_owned(), due_in }),
+                None => notifier.notify(Audience::Servers),
+            }
         }
     }
 }

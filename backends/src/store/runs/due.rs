@@ -28,7 +28,7 @@ use crate::db::row::Row;
 use crate::db::sql::Sql;
 use crate::db::value::CivilTime;
 use crate::store::tables::task::lanes;
-use crate::store::tables::task::lanes::{CALENDAR_LANES, LANE_INDEX, OPEN_LANE, UNTIMED_LANES};
+use crate::store::tables::task::lanes::{CALENDAR_LANES, OPEN_LANE, UNTIMED_LANES};
 use crate::store::tables::task_link::FRESH_LINKS;
 use crate::store::tables::task_request::READY_REQUESTS;
 use crate::store::tables::task_run;
@@ -188,17 +188,16 @@ impl RunStore {
         let queues: Vec<_> = queues.into_iter().filter(|queue| queue.timed).collect();
         self.db
             .with_connection(async |db| {
-                let sql = format!(
-                    "SELECT {next_trigger_time} FROM {} WHERE {} ORDER BY t.nextTriggerTime \
-                     LIMIT 1",
-                    lanes::tasks_by_lane(db),
-                    in_queue_with(db, "AND t.nextTriggerTime > ?"),
-                    next_trigger_time = db.engine.select_time("t.nextTriggerTime")
-                );
                 let at = Moment { now, column_zone: db.column_zone };
                 let mut times = Vec::new();
                 for queue in queues {
-                    for mut row in db.select(queue.bind(Sql::new(&sql), at)).await? {
+                    let sql = format!(
+                        "SELECT {next_trigger_time} FROM {} WHERE {} ORDER BY t.nextTriggerTime LIMIT 1",
+                        lanes::tasks_by_lane(db),
+                        in_queue_with(db, queue, "AND t.nextTriggerTime > ?"),
+                        next_trigger_time = db.engine.select_time("t.nextTriggerTime")
+                    );
+                    for mut row in db.select(queue.bind(Sql::new(sql), at)).await? {
                         times.extend(row.get::<CivilTime>()?.in_zone(db.column_zone));
                     }
                 }
@@ -210,7 +209,8 @@ impl RunStore {
 
 fn first_wake(db: &Db<'_>, state: RunState) -> String {
     let (time, state) = (db.engine.select_time("MIN(wakeAt)"), state.as_str());
-    format!("(SELECT {time} FROM TaskRun WHERE state = '{state}' AND line = '' AND place = 0)")
+    let runs = task_run::by_state(db);
+    format!("(SELECT {time} FROM {runs} WHERE state = '{state}' AND line = '' AND place = 0)")
 }
 
 /// Returns every queue, and the condition at which each page started. `fetched` has the pages that
@@ -240,14 +240,12 @@ async fn scan_queues(
 
 fn pages_query(db: &Db<'_>, page_starts: &[String]) -> String {
     const QUEUE_COLUMNS: &str = "lane, typeKey, canaryKey";
-    let index = db.engine.force_index(LANE_INDEX);
-    let by_version = db.engine.ascending("canaryKey");
-    let by_time = db.engine.ascending("nextTriggerTime");
+    let tasks = lanes::tasks_by_lane(db);
     let page = |(number, page_start)| {
         format!(
-            "SELECT {number}, {next_trigger_time}, {QUEUE_COLUMNS} FROM Task {index} \
+            "SELECT {number}, {next_trigger_time}, {QUEUE_COLUMNS} FROM {tasks} \
              WHERE {page_start} AND lane < {OPEN_LANE} \
-             ORDER BY lane, typeKey, {by_version}, {by_time} LIMIT {PAGE_TASKS};",
+             ORDER BY {QUEUE_COLUMNS}, nextTriggerTime LIMIT {PAGE_TASKS};",
             next_trigger_time = db.engine.select_time("nextTriggerTime")
         )
     };

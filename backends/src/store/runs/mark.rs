@@ -84,7 +84,7 @@ impl Mark<'_> {
 
     fn insertion(self, db: &Db<'_>, lease: &Lease) -> Sql {
         let more_values = format!(", {}, :signal_name", db.engine.now());
-        Statement::parse(&task_step::insertion((", storedAt, signalName", &more_values)))
+        Statement::parse(&task_step::insertion(db.engine, (", storedAt, signalName", &more_values)))
             .bind(lease, self)
     }
 
@@ -151,7 +151,7 @@ impl RunStore {
             complete: mark(COMPLETE),
             checkpoint: mark(CHECKPOINT),
             step: mark(STEP),
-            insert_step: Statement::parse(&task_step::insertion(("", ""))),
+            insert_step: Statement::parse(&task_step::insertion(engine, ("", ""))),
         })
     }
 }

@@ -223,7 +223,7 @@ pub(crate) fn keyed(db: &Db<'_>) -> String {
 
 /// A FROM clause: the runs as `r`, to be found by their state.
 pub(crate) fn by_state(db: &Db<'_>) -> String {
-    format!("TaskRun AS r {}", db.engine.force_index("IX_TaskRun_line"))
+    db.engine.by_index("TaskRun", "r", "IX_TaskRun_line")
 }
 
 /// A FROM clause: the runs as `r`, to be found by their task. The index is forced because the

@@ -14,6 +14,7 @@ use taskbell_core::task::Invalid;
 
 use crate::db::Db;
 use crate::db::batch::Table;
+use crate::db::engine::Engine;
 use crate::db::record::{TableRow, record};
 use crate::db::sql::Sql;
 use crate::db::value::cells;
@@ -54,21 +55,23 @@ record! {
 
 /// The INSERT that follows a step's mark, with named parameters. `more` adds columns and their
 /// values, each after a comma.
-pub(crate) fn insertion((more_columns, more_values): (&str, &str)) -> String {
+pub(crate) fn insertion(engine: &dyn Engine, (more_columns, more_values): (&str, &str)) -> String {
+    let [steps, runs] = ["TaskStep", "TaskRun"].map(|table| engine.qualified(table));
     format!(
-        "INSERT INTO TaskStep (stepsId, taskId, attempt, fencingToken, mark, name, kind, state, \
+        "INSERT INTO {steps} (stepsId, taskId, attempt, fencingToken, mark, name, kind, state, \
          waitMillis, value{more_columns}) SELECT stepsId, taskId, attempt, token, marks, :step_name, \
-         :step_kind, :step_state, :wait_ms, :value{more_values} FROM TaskRun \
+         :step_kind, :step_state, :wait_ms, :value{more_values} FROM {runs} \
          WHERE taskId = :task_id AND shard = :shard AND token = :fencing_token"
     )
 }
 
 /// Accepts a step that is stored already, if this same attempt has sent it twice.
 pub(crate) async fn check_repeat(db: &mut Db<'_>, lease: &Lease, step: &Step) -> Result<()> {
-    let sql = Sql::new(
-        "SELECT 1 FROM TaskRun AS r JOIN TaskStep AS p ON p.stepsId = r.stepsId WHERE r.taskId = ? \
+    let [steps, runs] = ["TaskStep", "TaskRun"].map(|table| db.engine.qualified(table));
+    let sql = Sql::new(format!(
+        "SELECT 1 FROM {runs} AS r JOIN {steps} AS p ON p.stepsId = r.stepsId WHERE r.taskId = ? \
          AND r.shard = ? AND p.name = ? AND p.state = ? AND p.fencingToken = r.token",
-    );
+    ));
     let sql = sql.bind(&lease.run.task_id).bind(lease.run.shard).bind(&step.name).bind(step.state);
     if db.select(sql).await?.is_empty() {
         let cause = format!("`{}` was stored by an earlier attempt", step.name);

@@ -8,7 +8,7 @@ use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header};
 use nix::unistd::{Uid, User};
-use taskbell_backends::broker::{self, Broker};
+use taskbell_backends::broker;
 use taskbell_core::secret::Secret;
 use tokio::sync::watch;
 use tower::ServiceExt;
@@ -30,7 +30,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Transport {
     Server { client: reqwest::Client, url: Url, authorization: HeaderValue },
-    InProcess { routes: Router, broker: Option<Arc<dyn Broker>> },
+    InProcess { routes: Router, admin: Admin },
 }
 
 impl Transport {
@@ -49,9 +49,9 @@ impl Transport {
     pub fn in_process(config: Config) -> Result<Self> {
         let broker = config.broker_url.as_ref().map(|url| broker::open(url, &config.namespace));
         let broker = broker.transpose()?;
-        let admin = Admin::new(watch::channel(Arc::new(config)).1, broker.clone());
+        let admin = Admin::new(watch::channel(Arc::new(config)).1, broker);
         let caller = Caller { actor: local_actor(), roles: Roles::everywhere(Role::Admin) };
-        Ok(Self::InProcess { routes: api::for_caller(admin, caller), broker })
+        Ok(Self::InProcess { routes: api::for_caller(admin.clone(), caller), admin })
     }
 
     /// Returns the body of a successful response.
@@ -128,8 +128,8 @@ impl Transport {
     /// Waits for pending wake-ups to be sent. Otherwise servers see a change only at their next
     /// poll.
     pub async fn flush(&self) {
-        if let Self::InProcess { broker: Some(broker), .. } = self {
-            broker.flush().await;
+        if let Self::InProcess { admin, .. } = self {
+            admin.flush().await;
         }
     }
 }

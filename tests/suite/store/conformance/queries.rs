@@ -105,7 +105,6 @@ async fn each_part_of_a_union_keeps_its_order_and_limit(engine: Engine) {
         .await;
 }
 
-/// This also checks that NULL sorts as the smallest value.
 async fn a_seek_skips_exactly_the_prefix(engine: Engine) {
     let rows = [
         ("a", None),
@@ -118,29 +117,26 @@ async fn a_seek_skips_exactly_the_prefix(engine: Engine) {
     Fixture::new(engine)
         .await
         .run(async |db| {
-            let now = db.moment().await?.now;
-            for (position, (actor, task)) in rows.into_iter().enumerate().rev() {
+            for (position, (task_type, canary)) in rows.into_iter().enumerate().rev() {
                 let columns = [
-                    set("at", now),
-                    set("actor", actor),
-                    set("taskId", task),
-                    set("action", position.to_string()),
-                    set("detail", "{}"),
+                    set("id", position.to_string()),
+                    set("type", task_type),
+                    set("canaryVersion", canary),
                 ];
-                db.write(Sql::insert("TaskAudit", columns)).await?;
+                db.write(Sql::insert("Task", columns)).await?;
             }
-            let order = format!("actor, {}, action", db.engine.ascending("taskId"));
-            for (task, expected) in [(None, "2345"), (Some("'x'"), "45"), (Some("'y'"), "5")] {
-                let past = db.engine.seek_past(&[("actor", "'a'")], ("taskId", task), "action");
-                let sql =
-                    Sql::new(format!("SELECT action FROM TaskAudit WHERE {past} ORDER BY {order}"));
+            let order = "ORDER BY typeKey, canaryKey, id";
+            for (canary, expected) in [(None, "2345"), (Some("'x'"), "45"), (Some("'y'"), "5")] {
+                let past = db.engine.seek_past(&[("typeKey", "'a'")], ("canaryKey", canary), "id");
+                let sql = Sql::new(format!("SELECT id FROM Task WHERE {past} {order}"));
                 assert_eq!(column::<String>(db, sql).await?.concat(), expected, "{past}");
             }
-            let sql = Sql::new(format!("SELECT action FROM TaskAudit ORDER BY {order}"));
+            let sql = Sql::new(format!("SELECT id FROM Task {order}"));
             assert_eq!(column::<String>(db, sql).await?.concat(), "012345");
-            let order = format!("actor, {}, action", db.engine.descending("taskId"));
-            let sql = Sql::new(format!("SELECT action FROM TaskAudit ORDER BY {order}"));
-            assert_eq!(column::<String>(db, sql).await?.concat(), "423015");
+
+            let sql = Sql::new("SELECT id FROM Task ORDER BY canaryVersion, id");
+            let expected = if db.engine.sorts_null_last() { "234015" } else { "015234" };
+            assert_eq!(column::<String>(db, sql).await?.concat(), expected);
             Ok(())
         })
         .await;

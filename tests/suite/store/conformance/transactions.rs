@@ -104,6 +104,7 @@ async fn a_lock_that_is_not_granted_times_out(engine: Engine) {
             db.begin().await?;
             db.write(update()).await?;
             let second = fixture.store.database().with_connection(async |db| {
+                db.begin().await?;
                 db.shorten_lock_waits().await?;
                 db.write(update()).await
             });

@@ -98,7 +98,13 @@ async fn a_zero_date_is_read_and_written_back(engine: Engine) {
         .run(async |db| {
             db.write(round("a", Timestamp::UNIX_EPOCH, false)).await?;
             let zero = CivilTime("0000-00-00 00:00:00.000".into());
-            db.write(Sql::update("TaskRound", [set("changedAt", &zero)])).await?;
+            let written = db.write(Sql::update("TaskRound", [set("changedAt", &zero)])).await;
+            if engine == Engine::Postgres {
+                // It has no such dates, so the store never reads one.
+                assert!(written.unwrap_err().to_string().contains("out of range"));
+                return Ok(());
+            }
+            written?;
             let select = format!("SELECT {} FROM TaskRound", db.engine.select_time("changedAt"));
             let stored: CivilTime = db.script_row(&select).await?.get()?;
             assert_eq!(stored, zero);
@@ -184,10 +190,17 @@ async fn awkward_text_survives_every_way_of_sending_it(engine: Engine) {
                 .await?;
             let found: Vec<_> = rows.iter_mut().map(|row| row.text().unwrap()).collect();
             assert_eq!(found, texts);
+
+            let stored = if engine == Engine::Postgres { "a\u{fffd}b" } else { "a\0b" };
             assert_eq!(
                 db.script_row(format!("SELECT {}", db.literal("a\0b"))).await?.text()?,
-                "a\0b"
+                stored
             );
+            let sql =
+                format!("SELECT j.name FROM {}", db.engine.batch(&[Column("name", Kind::Short)]));
+            let names = ["a\0b", "\\u0000"].iter().map(|text| vec![text.encode()]);
+            let mut rows = db.select_batch(sql, names.collect()).await?;
+            assert_eq!([rows[0].text()?, rows[1].text()?], [stored, "\\u0000"]);
             Ok(())
         })
         .await;

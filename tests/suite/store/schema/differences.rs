@@ -30,6 +30,16 @@ async fn all_differences_are_reported_at_once_and_then_repaired(engine: Engine) 
                 "TaskLock.mutexId is in utf8mb4_general_ci",
             ],
         ),
+        Engine::Postgres => (
+            "DROP FUNCTION taskbell_finish_key CASCADE; ALTER TABLE Task DROP firstSeenAt; \
+             DROP INDEX IX_TaskRun_line",
+            [
+                "the schema lacks the function taskbell_finish_key",
+                "Task lacks firstSeenAt",
+                "TaskRun lacks the index IX_TaskRun_line",
+                "Task lacks finishKey",
+            ],
+        ),
         Engine::Sqlite => (
             "DROP TRIGGER Task_times_inserted; ALTER TABLE Task DROP firstSeenAt; \
              DROP INDEX IX_TaskRun_line; ALTER TABLE TaskHistory DROP retryAt",

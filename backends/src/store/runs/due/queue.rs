@@ -44,9 +44,14 @@ impl DueQueue {
             "t.{lane_column} = {} AND t.typeKey = {} AND t.canaryKey {} {}",
             self.lane,
             db.literal(&self.task_type),
-            db.engine.null_safe_equals(),
+            self.version_equals(db),
             db.literal(&self.canary_version),
         )
+    }
+
+    /// Where `null_safe_equals` cannot use an index, `canaryKey` is never NULL.
+    fn version_equals(&self, db: &Db<'_>) -> &'static str {
+        if self.canary_version.is_some() { "=" } else { db.engine.null_safe_equals() }
     }
 
     /// Binds the parameters of [`in_queue`], to match the tasks that are due at `at`.
@@ -58,12 +63,9 @@ impl DueQueue {
 
 /// Returns a condition on `Task AS t` that matches the queue's due tasks. See [`DueQueue::bind`].
 pub(crate) fn in_queue(db: &Db<'_>, queue: &DueQueue) -> String {
-    in_queue_with(db, if queue.timed { "AND t.nextTriggerTime <= ?" } else { "" })
+    in_queue_with(db, queue, if queue.timed { "AND t.nextTriggerTime <= ?" } else { "" })
 }
 
-pub(super) fn in_queue_with(db: &Db<'_>, time: &str) -> String {
-    format!(
-        "t.lane = ? AND t.typeKey = ? AND t.canaryKey {} ? {time}",
-        db.engine.null_safe_equals(),
-    )
+pub(super) fn in_queue_with(db: &Db<'_>, queue: &DueQueue, time: &str) -> String {
+    format!("t.lane = ? AND t.typeKey = ? AND t.canaryKey {} ? {time}", queue.version_equals(db),)
 }

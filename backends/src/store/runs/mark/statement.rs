@@ -104,7 +104,8 @@ impl Statement {
         let update = match check {
             TaskCheck::Required => engine.update_run_of_task(&assignments, &conditions, locking),
             TaskCheck::Skipped => {
-                format!("UPDATE TaskRun SET {assignments} WHERE taskId = :task_id AND {conditions}")
+                let runs = engine.qualified("TaskRun");
+                format!("UPDATE {runs} SET {assignments} WHERE taskId = :task_id AND {conditions}")
             }
         };
         Self::parse(&format!("{}{update}", client.prefix))

@@ -34,20 +34,10 @@ pub(crate) async fn next_page(
     let key = listed(order, |column| db.engine.select_as_text(column));
     let mut page = Vec::new();
     let mut last = Vec::new();
-    // Use one query for each column, because the databases do not seek efficiently on a row
-    // comparison.
-    for depth in (0..position.0.len().max(1)).rev() {
-        let terms = order.iter().zip(&position.0).take(depth + 1).enumerate();
-        let terms = terms.map(|(at, (column, value))| match (value, at == depth) {
-            (Some(value), false) => format!("AND {column} = {value}"),
-            (Some(value), true) => format!("AND {column} > {value}"),
-            (None, false) => format!("AND {column} IS NULL"),
-            (None, true) => format!("AND {column} IS NOT NULL"),
-        });
+    for (depth, condition) in rest_of_range(order, position, db.engine.sorts_null_last()) {
         let sql = format!(
-            "SELECT {key}, {columns} FROM {rows} {} ORDER BY {} LIMIT {}",
-            Vec::from_iter(terms).join(" "),
-            listed(&order[depth..], |column| db.engine.ascending(column)),
+            "SELECT {key}, {columns} FROM {rows} {condition} ORDER BY {} LIMIT {}",
+            order[depth..].join(", "),
             page_rows - page.len(),
         );
         for mut row in db.script(sql).await? {
@@ -62,4 +52,29 @@ pub(crate) async fn next_page(
     }
     position.0.clear();
     Ok(page)
+}
+
+/// Returns the conditions that match the rows after `position`, in order, each with the number of
+/// columns that it fixes. There is one for each column, because the databases do not seek efficiently
+/// on a row comparison.
+fn rest_of_range(order: &[&str], position: &Position, is_null_last: bool) -> Vec<(usize, String)> {
+    if position.is_start() {
+        return vec![(0, String::new())];
+    }
+    let equals = |(column, value): (&&str, &Option<String>)| match value {
+        Some(value) => format!("AND {column} = {value} "),
+        None => format!("AND {column} IS NULL "),
+    };
+    let mut conditions = Vec::new();
+    for (depth, (column, value)) in order.iter().zip(&position.0).enumerate().rev() {
+        let same: String = order.iter().zip(&position.0).take(depth).map(equals).collect();
+        let later = match value {
+            Some(value) if is_null_last => vec![format!("> {value}"), "IS NULL".into()],
+            Some(value) => vec![format!("> {value}")],
+            None if is_null_last => Vec::new(),
+            None => vec!["IS NOT NULL".into()],
+        };
+        conditions.extend(later.iter().map(|later| (depth, format!("{same}AND {column} {later}"))));
+    }
+    conditions
 }

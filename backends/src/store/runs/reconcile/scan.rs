@@ -171,12 +171,12 @@ async fn possibly_rescheduled_tasks(db: &mut Db<'_>, snapshot: &Snapshot) -> Res
     let column = |time| db.literal(CivilTime::new(time, db.column_zone));
     let from = column(time::before(snapshot.at.now, RECENT));
     let to = column(snapshot.at.now);
-    let earliest_first = db.engine.ascending("t.nextTriggerTime");
-    let latest_first = db.engine.descending("t.nextTriggerTime");
     let parts = [
-        format!("ORDER BY {earliest_first} LIMIT {END_ROWS}"),
+        format!("AND t.nextTriggerTime IS NULL LIMIT {END_ROWS}"),
         format!("AND t.nextTriggerTime IS NOT NULL ORDER BY t.nextTriggerTime LIMIT {END_ROWS}"),
-        format!("ORDER BY {latest_first} LIMIT {END_ROWS}"),
+        format!(
+            "AND t.nextTriggerTime IS NOT NULL ORDER BY t.nextTriggerTime DESC LIMIT {END_ROWS}"
+        ),
         format!(
             "AND t.nextTriggerTime BETWEEN {from} AND {to} \
              ORDER BY t.nextTriggerTime DESC LIMIT {MAX_RECENT_ROWS}"

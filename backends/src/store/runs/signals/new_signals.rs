@@ -17,9 +17,6 @@ use crate::store::tables::task::Reading;
 use crate::store::tables::{TASK_ID, snapshot, task, task_run};
 
 const PAGE_SIGNALS: usize = 250;
-/// See `Engine::signal_follows_task`.
-const TASK_CREATED: &str =
-    "(SELECT COALESCE(t.createTime + 0, 0) FROM Task AS t WHERE t.id = TaskSignal.taskId)";
 
 struct UncheckedSignal {
     id: u64,
@@ -39,7 +36,10 @@ pub struct CheckedSignals {
 
 /// The FROM and WHERE clauses for the new signals.
 pub(crate) fn new_signals(db: &Db<'_>) -> String {
-    format!("FROM TaskSignal AS s {} WHERE s.isNew = 1", db.engine.force_index("IX_TaskSignal_new"))
+    format!(
+        "FROM TaskSignal AS s {} WHERE s.isNew = TRUE",
+        db.engine.force_index("IX_TaskSignal_new")
+    )
 }
 
 impl RunStore {
@@ -73,7 +73,7 @@ impl RunStore {
                 signals.retain(|signal| !busy.contains(&signal.task_id));
                 let (of_tasks, without_task) =
                     signals.iter().partition(|signal| tasks.contains_key(&signal.task_id));
-                mark_checked(db, TASK_CREATED, of_tasks).await?;
+                mark_checked(db, db.engine.signal_task_created(), of_tasks).await?;
                 mark_checked(db, "NULL", without_task).await?;
                 let committed =
                     requeue(db, runs.into_values().collect(), &snapshot, &takes_turns).await?;
@@ -141,7 +141,7 @@ async fn mark_checked(
         let ids = listed(signals, |signal| signal.id.to_string());
         let primary = db.engine.force_index("PRIMARY");
         let sql = format!(
-            "UPDATE TaskSignal {primary} SET isNew = 0, taskCreated = {task_created} WHERE id IN ({ids})"
+            "UPDATE TaskSignal {primary} SET isNew = FALSE, taskCreated = {task_created} WHERE id IN ({ids})"
         );
         db.script(sql).await?;
     }

@@ -81,17 +81,17 @@ pub(crate) fn debounced_save(db: &Db<'_>, task: &TaskRow, until: CivilTime, at: 
     // A time past the bound was set by an edit, which ends the burst.
     // This is the same before and after `debounceUntil` is assigned, so long as `status` is last.
     let bound = format!(
-        "CASE WHEN debounceUntil IS NULL OR nextTriggerTime > debounceUntil \
-         OR status IN ({DONE}, {FAILED}, {INVALID}) THEN {} \
-         ELSE debounceUntil END",
+        "CASE WHEN Task.debounceUntil IS NULL OR Task.nextTriggerTime > Task.debounceUntil \
+         OR Task.status IN ({DONE}, {FAILED}, {INVALID}) THEN {} \
+         ELSE Task.debounceUntil END",
         new("debounceUntil")
     );
     let due = new("nextTriggerTime");
     let time = format!("CASE WHEN {due} < {bound} THEN {due} ELSE {bound} END");
     insertion_with(task, set("debounceUntil", until), at).then(&format!(
         " {} {definition}, debounceUntil = {bound}, \
-         debounceAt = CASE WHEN openRound IS NOT NULL THEN {time} END, \
-         nextTriggerTime = CASE WHEN openRound IS NULL THEN {time} ELSE nextTriggerTime END, {}",
+         debounceAt = CASE WHEN Task.openRound IS NOT NULL THEN {time} END, \
+         nextTriggerTime = CASE WHEN Task.openRound IS NULL THEN {time} ELSE Task.nextTriggerTime END, {}",
         db.engine.on_conflict("id"),
         reviving(),
     ))
@@ -115,6 +115,7 @@ pub(crate) fn rescheduling(task: &TaskRow) -> Sql {
 /// An assignment that makes an ended task wait again, and leaves a paused one paused.
 pub(crate) fn reviving() -> String {
     format!(
-        "status = CASE WHEN status IN ({DONE}, {FAILED}, {INVALID}) THEN {WAITING} ELSE status END"
+        "status = CASE WHEN Task.status IN ({DONE}, {FAILED}, {INVALID}) THEN {WAITING} \
+         ELSE Task.status END"
     )
 }

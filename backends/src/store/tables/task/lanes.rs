@@ -23,17 +23,17 @@ pub(crate) const LANE_INDEX: &str = "IX_Task_line";
 
 /// A FROM clause: the tasks as `t`, to be found by their lane.
 pub(crate) fn tasks_by_lane(db: &Db<'_>) -> String {
-    format!("Task AS t {}", db.engine.force_index(LANE_INDEX))
+    db.engine.by_index("Task", "t", LANE_INDEX)
 }
 
 /// A FROM clause: the tasks as `t`, to be found by their lane, status and time, whatever their type.
 #[cfg(feature = "scheduler")]
 pub(crate) fn tasks_by_time(db: &Db<'_>) -> String {
-    format!("Task AS t {}", db.engine.force_index("IX_Task_due"))
+    db.engine.by_index("Task", "t", "IX_Task_due")
 }
 
 /// A FROM clause: the waiting tasks as `t`, to be found by `waitingLane`, type, version and group.
 #[cfg(feature = "scheduler")]
 pub(crate) fn tasks_by_group(db: &Db<'_>) -> String {
-    format!("Task AS t {}", db.engine.force_index("IX_Task_group"))
+    db.engine.by_index("Task", "t", "IX_Task_group")
 }

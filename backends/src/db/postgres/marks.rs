@@ -1,0 +1,62 @@
+//! Fencing a handler's transaction, and finding its connection in order to kill it.
+//!
+//! A transaction is found by an advisory lock that it takes at its start, or else with its mark. The
+//! lock is shared, because an attempt can have several transactions open.
+
+use taskbell_migrations::driver::Connection;
+
+use super::server::{IN_THIS_DATABASE, IS_WRITABLE, Server};
+use crate::db::engine::{ClientSql, Locking};
+use crate::db::error::{Result, StoreError};
+use crate::db::row::Row;
+
+/// An expression that takes the lock. `token` is SQL.
+pub(super) fn lock(server: &Server, token: &str) -> String {
+    format!("pg_try_advisory_xact_lock_shared(CAST({token} AS bigint) # {})", server.schema_key())
+}
+
+pub(super) fn update_run_of_task(
+    server: &Server,
+    assignments: &str,
+    conditions: &str,
+    locking: Locking,
+) -> String {
+    let skip = if locking == Locking::Skip { " SKIP LOCKED" } else { "" };
+    let [runs, tasks] = ["TaskRun", "Task"].map(|table| server.qualified(table));
+    format!(
+        "UPDATE {runs} SET {assignments} WHERE taskId = :task_id AND roundId = \
+         (SELECT openRound FROM {tasks} WHERE id = :task_id FOR KEY SHARE{skip}) AND {conditions}"
+    )
+}
+
+pub(super) async fn client_sql(server: &Server, via: &mut dyn Connection) -> Result<ClientSql> {
+    let database = "encode(convert_to(current_database(), 'UTF8'), 'hex')";
+    let name = via.script(format!("SELECT {database}")).await?.pop();
+    let name = Row::new(name.ok_or_else(StoreError::no_row)?).text()?;
+    let lock = lock(server, ":fencing_token");
+    Ok(ClientSql {
+        engine: "postgres",
+        begin: Some(format!("SELECT {lock}")),
+        // A copy of the database has the run too.
+        condition: format!(" AND {database} = '{name}' AND {IS_WRITABLE} AND {lock}"),
+        ..ClientSql::default()
+    })
+}
+
+/// `via` stays usable if the kill is refused.
+pub(super) async fn kill(server: &Server, via: &mut dyn Connection, token: u64) -> Result<()> {
+    let key = token as i64 ^ server.schema_key();
+    let (high, low) = (key >> 32, key & 0xffff_ffff);
+    let block = format!(
+        "DO $$ BEGIN PERFORM pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' \
+         AND classid = {high} AND objid = {low} AND objsubid = 1 AND {IN_THIS_DATABASE}; \
+         EXCEPTION WHEN insufficient_privilege THEN \
+         PERFORM set_config('taskbell.kill_error', SQLERRM, true); END $$; \
+         SELECT current_setting('taskbell.kill_error', true); SET LOCAL taskbell.kill_error = ''"
+    );
+    let refusal = via.script(block).await?.pop();
+    match Row::new(refusal.ok_or_else(StoreError::no_row)?).text()? {
+        refusal if refusal.is_empty() => Ok(()),
+        refusal => Err(StoreError::KillRefused(refusal)),
+    }
+}
