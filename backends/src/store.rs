@@ -228,6 +228,11 @@ impl Store {
         self.0.db.watch_writes(audience)
     }
 
+    /// Whether any old transaction in the database can make the scans of open runs slow.
+    pub fn keeps_dead_rows(&self) -> bool {
+        self.0.db.engine.keeps_dead_rows()
+    }
+
     pub fn notifier(&self) -> Notifier {
         self.0.db.notifier()
     }

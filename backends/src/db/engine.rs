@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 use super::batch::{Column, Table};
 use super::error::{ErrorClass, Result};
-use super::value::Value;
+use super::value::{Cells, Value};
 use super::wake_ups::Audience;
 use super::{classify, literal};
 
@@ -91,6 +91,11 @@ pub trait Engine: Send + Sync {
 
     /// Receives the zone of the `Task` columns, once the schema has been read.
     fn use_column_zone(&self, _zone: Offset) {}
+
+    /// Whether any old transaction makes scans pass the rows that have changed since it began.
+    fn keeps_dead_rows(&self) -> bool {
+        false
+    }
 
     /// Reports writes by other connections, if the database can detect them.
     fn watch_writes(&self) -> Option<watch::Receiver<()>> {
@@ -223,6 +228,11 @@ pub trait Engine: Send + Sync {
     /// A table `j` of `columns`, made from one parameter: a JSON array of arrays.
     fn batch(&self, columns: &[Column]) -> String;
 
+    /// The condition that joins a batch to a table that is often empty, by its key's first column.
+    fn matches_batch(&self, alias: &str, column: &str) -> String {
+        format!("{alias}.{column} = j.{column}")
+    }
+
     /// Returns a query for one row with two values: text that changes when `table` is recreated or
     /// is on another server, and the table's age in seconds.
     fn table_origin(&self, _table: &str) -> Option<String> {
@@ -244,6 +254,16 @@ pub trait Engine: Send + Sync {
 
     /// Deletes the rows whose keys are in a [`batch`](Self::batch).
     fn delete_batch(&self, table: &Table) -> String;
+
+    /// An INSERT of these columns of the rows, if the engine has a faster form than a VALUES list.
+    fn insert_of_rows(&self, _: &Table, _columns: &[usize], _rows: &[Cells]) -> Option<String> {
+        None
+    }
+
+    /// Likewise an UPDATE, if it has a faster form than IN and CASE.
+    fn update_of_rows(&self, _: &Table, _columns: &[usize], _rows: &[Cells]) -> Option<String> {
+        None
+    }
 
     /// Runs an INSERT of one row, and returns false if a unique key is taken. An open transaction
     /// must stay usable, so an engine whose errors abort it has to override this.

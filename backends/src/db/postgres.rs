@@ -6,6 +6,7 @@ mod marks;
 mod notify;
 mod server;
 mod waits;
+mod writes;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -24,7 +25,7 @@ use super::engine::{
     ClientSql, ConnectionStatus, Engine, HandlerTransaction, Locking, OpenWrites, WaitControl,
 };
 use super::error::Result;
-use super::value::Value;
+use super::value::{Cells, Value};
 use super::wake_ups::Audience;
 
 pub(crate) struct PostgresEngine {
@@ -55,6 +56,10 @@ impl Engine for PostgresEngine {
     async fn check(&self, connection: &mut dyn Connection) -> Result<ConnectionStatus> {
         let is_read_only = server::is_read_only(connection, "").await?;
         Ok(ConnectionStatus { is_read_only, valid_for: Duration::MAX })
+    }
+
+    fn keeps_dead_rows(&self) -> bool {
+        true
     }
 
     fn listen(&self, audience: Audience) -> Option<watch::Receiver<()>> {
@@ -188,6 +193,10 @@ impl Engine for PostgresEngine {
         format!("(SELECT {columns} FROM jsonb_array_elements(?) AS batch) AS j")
     }
 
+    fn matches_batch(&self, alias: &str, column: &str) -> String {
+        writes::matches(&format!("{alias}.{column}"), &format!("j.{column}"))
+    }
+
     fn table_origin(&self, table: &str) -> Option<String> {
         // A promoted standby keeps the time of the last transaction that it replayed.
         Some(format!(
@@ -203,8 +212,15 @@ impl Engine for PostgresEngine {
     }
 
     fn delete_batch(&self, table: &Table) -> String {
-        let batch = self.batch(table.key);
-        format!("DELETE FROM {} AS t USING {batch} WHERE {}", table.name, table.key_matches())
+        writes::delete(table, &self.batch(table.key))
+    }
+
+    fn insert_of_rows(&self, table: &Table, columns: &[usize], rows: &[Cells]) -> Option<String> {
+        (rows.len() > 1).then(|| writes::insert(table, columns, rows))
+    }
+
+    fn update_of_rows(&self, table: &Table, columns: &[usize], rows: &[Cells]) -> Option<String> {
+        (rows.len() > 1).then(|| writes::update(table, columns, rows))
     }
 
     async fn insert_if_absent(

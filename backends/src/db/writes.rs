@@ -89,6 +89,9 @@ fn chunks(mut rows: &[Cells], max_rows: usize) -> Vec<&[Cells]> {
 fn insert_statement(table: &Table, rows: &[Cells], db: &Db<'_>) -> String {
     let is_used = |column: &usize| rows.iter().any(|row| !matches!(row[*column], Value::Null(_)));
     let columns: Vec<_> = (0..table.width()).filter(is_used).collect();
+    if let Some(sql) = db.engine.insert_of_rows(table, &columns, rows) {
+        return sql;
+    }
     let names = listed(&columns, |column| table.name_of(*column).into());
     let mut sql = format!("INSERT INTO {} ({names}) VALUES ", table.name);
     push_separated(&mut sql, ",", rows, |sql, row| {
@@ -102,6 +105,9 @@ fn insert_statement(table: &Table, rows: &[Cells], db: &Db<'_>) -> String {
 /// Returns the UPDATEs for `rows`. Each has an IN list for one key column, and covers rows that
 /// agree on the rest of the key. The column that gives the fewest groups is chosen.
 fn update_statements(table: &Table, columns: &[usize], rows: &[Cells], db: &Db<'_>) -> String {
+    if let Some(sql) = db.engine.update_of_rows(table, columns, rows) {
+        return sql;
+    }
     let groupings = (0..table.key.len())
         .map(|key_column| (key_column, group_by_rest_of_key(table, key_column, rows, db)));
     let (key_column, groups) =

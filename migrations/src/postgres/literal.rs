@@ -63,7 +63,7 @@ pub fn with_values(sql: String, values: &[Value]) -> String {
     result
 }
 
-fn push_value(sql: &mut String, value: &Value) {
+pub fn push_value(sql: &mut String, value: &Value) {
     match value {
         Value::Null(_) => sql.push_str("NULL"),
         Value::Int(number) => _ = write!(sql, "{}", (*number).min(i64::MAX.into())),

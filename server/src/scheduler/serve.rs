@@ -23,9 +23,14 @@ const CONNECTIONS: usize = 2;
 pub(super) async fn serve(app: Arc<App>, alert_context: AlertContext) {
     let mut store = connect(&app).await;
     let retrier = store.retrier(StoreOptions::new(1, app.server.lease));
+    // Due tasks must not wait for a connection while the other loops' scans are slow.
+    let for_opening = match store.keeps_dead_rows() {
+        true => store.with_own_pool(StoreOptions::new(1, app.server.lease)),
+        false => store.clone(),
+    };
     info!(app = app.name, "serving app");
     tokio::join!(
-        Opener::new(&app, &store).run(),
+        Opener::new(&app, &for_opening).run(),
         periodic::run(&app, Recovery::new(&app, &store)),
         periodic::run(&app, LeaseExpiry { app: &app, runs: store.runs() }),
         keep_locks::run(&app, store.runs()),

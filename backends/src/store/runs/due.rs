@@ -15,8 +15,9 @@ use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use taskbell_core::route::Route;
+use taskbell_core::rules::early::MAX_EARLY;
 use taskbell_core::run::RunState;
-use taskbell_core::time::Moment;
+use taskbell_core::time::{self, Moment};
 
 pub use self::queue::DueQueue;
 pub(crate) use self::queue::in_queue;
@@ -54,7 +55,7 @@ pub struct DueWork {
     pub has_requests: bool,
     /// Some tasks have links to their parents that must be checked.
     pub has_links_to_check: bool,
-    /// Suspended runs do not count.
+    /// Suspended runs do not count. It is also true just after tasks were due.
     pub has_runs: bool,
     /// Some runs wait for a limit or their turn.
     pub has_limited: bool,
@@ -75,6 +76,8 @@ pub(crate) struct Cursors {
     page_starts: Arc<Mutex<Vec<String>>>,
     /// The last scan was long and found few due tasks, so searching by fire time is cheaper.
     searches_by_time: Arc<AtomicBool>,
+    /// The last scan found tasks that were due or about to be, so there is no need to look for runs.
+    was_busy: Arc<AtomicBool>,
 }
 
 const START: &str = "lane >= 0";
@@ -84,6 +87,7 @@ impl Default for Cursors {
         Self {
             page_starts: Arc::new(Mutex::new(vec![START.into()])),
             searches_by_time: Arc::default(),
+            was_busy: Arc::default(),
         }
     }
 }
@@ -126,7 +130,10 @@ impl RunStore {
                     first_wake(db, RunState::Suspended),
                     if scans_index { pages_query(db, &page_starts) } else { String::new() },
                     runs = task_run::by_state(db),
-                    any_active = task_run::any_active(db),
+                    any_active = match self.cursors.was_busy.load(Relaxed) {
+                        true => "TRUE".into(),
+                        false => task_run::any_active(db),
+                    },
                     new_signals = new_signals(db),
                 );
                 let mut rows = db.script(sql).await?.into_iter();
@@ -162,6 +169,9 @@ impl RunStore {
                     }
                 };
                 let (due, upcoming) = split_due_and_upcoming(heads, at);
+                let next = upcoming.first().and_then(|queue| queue.since);
+                let is_soon = next.is_some_and(|next| time::between(now, next) <= MAX_EARLY);
+                self.cursors.was_busy.store(is_soon || !due.is_empty(), Relaxed);
                 Ok(DueWork {
                     now,
                     due,

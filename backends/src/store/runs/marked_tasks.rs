@@ -27,11 +27,9 @@ pub(super) async fn lock_tasks(
     let mut tasks = task::by_ids(db, ids.clone(), reading, Locking::Skip).await?;
     let skipped = distinct(ids).into_iter().filter(|id| !tasks.contains_key(*id));
     let sql = format!(
-        "SELECT DISTINCT r.taskId FROM {} {} {} ON r.taskId = j.taskId \
+        "SELECT DISTINCT r.taskId FROM {} \
          WHERE r.state = 'leased' AND r.report IS NULL AND r.marks > 0",
-        db.engine.batch(&[TASK_ID]),
-        db.engine.ordered_join(),
-        task_run::by_task(db),
+        task_run::of_batch(db, &[TASK_ID]),
     );
     let mut marked = db.select_batch(sql, skipped.map(|id| cells![id]).collect()).await?;
     if marked.is_empty() {

@@ -38,10 +38,8 @@ pub(super) async fn wake_ordered(db: &mut Db<'_>, mutexes: &[Name]) -> Result<Co
     let firsts = order::first_tasks(db, waiters.iter().map(String::as_str).collect()).await?;
     let firsts = distinct(firsts.into_values().collect());
     let sql = format!(
-        "SELECT r.taskId, r.shard FROM {} {} {} ON r.taskId = j.taskId WHERE r.state = 'ordered'",
-        db.engine.batch(&[TASK_ID]),
-        db.engine.ordered_join(),
-        task_run::by_task(db),
+        "SELECT r.taskId, r.shard FROM {} WHERE r.state = 'ordered'",
+        task_run::of_batch(db, &[TASK_ID]),
     );
     let mut rows = db.select_batch(sql, firsts.iter().map(|id| cells![id]).collect()).await?;
     let keys = rows.iter_mut().map(|row| row.run_key()).collect::<Result<Vec<_>>>()?;

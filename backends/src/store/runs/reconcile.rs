@@ -43,9 +43,8 @@ impl RunStore {
                 let mut found: HashMap<String, Vec<Run>> = HashMap::new();
                 for condition in [format!("<> 'leased' {locking}"), "= 'leased'".into()] {
                     let sql = format!(
-                        "SELECT j.taskId, {run_columns} FROM {batch} {} {runs} ON r.taskId = \
-                     j.taskId WHERE r.state {condition}",
-                        db.engine.ordered_join(),
+                        "SELECT j.taskId, {run_columns} FROM {} WHERE r.state {condition}",
+                        task_run::of_batch(db, &[TASK_ID]),
                         run_columns = task_run::columns(db)
                     );
                     for mut row in db.select_batch(sql, id_rows()).await? {

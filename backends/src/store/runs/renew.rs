@@ -137,11 +137,7 @@ impl RunStore {
 /// A FROM clause: a batch of leases, and as `r` the runs that are held under them. The join
 /// includes the fencing token, so that a locking read does not lock a run that has a newer lease.
 pub(crate) fn leased_runs(db: &Db<'_>) -> String {
-    let (batch, join, runs) =
-        (db.engine.batch(LEASE_KEY), db.engine.ordered_join(), task_run::by_task(db));
-    format!(
-        "{batch} {join} {runs} ON r.taskId = j.taskId AND r.shard = j.shard AND r.token = j.token"
-    )
+    task_run::of_batch(db, LEASE_KEY)
 }
 
 /// Locks the runs that are held under these leases and have no report yet, skipping rows that are

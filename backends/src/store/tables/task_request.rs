@@ -63,10 +63,8 @@ pub(crate) async fn add_all(
 #[cfg(feature = "scheduler")]
 pub(crate) async fn of_tasks(db: &mut Db<'_>, ids: &[&str]) -> Result<HashMap<String, Vec<Row>>> {
     let sql = format!(
-        "SELECT j.taskId, q.id, q.roundId, q.request FROM {} {} TaskRequest AS q {} ON q.taskId = j.taskId ORDER BY q.id",
-        db.engine.batch(&[super::TASK_ID]),
-        db.engine.ordered_join(),
-        db.engine.force_index("IX_TaskRequest_task"),
+        "SELECT j.taskId, q.id, q.roundId, q.request FROM {} ORDER BY j.taskId, q.id",
+        of_batch(db),
     );
     let mut requests = HashMap::<_, Vec<_>>::new();
     for mut row in db.select_batch(sql, ids.iter().map(|id| cells![id]).collect()).await? {
@@ -96,4 +94,15 @@ pub(crate) fn insertion(task_id: &str, request: &Request) -> Sql {
     Sql::new("INSERT INTO TaskRequest (taskId, request) VALUES (?, ?)")
         .bind(task_id)
         .bind(Json(request))
+}
+
+/// A FROM clause: a batch of task ids, and their requests as `q`.
+pub(crate) fn of_batch(db: &Db<'_>) -> String {
+    format!(
+        "{} {} TaskRequest AS q {} ON {}",
+        db.engine.batch(&[super::TASK_ID]),
+        db.engine.ordered_join(),
+        db.engine.force_index("IX_TaskRequest_task"),
+        db.engine.matches_batch("q", "taskId"),
+    )
 }

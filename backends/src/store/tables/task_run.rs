@@ -214,11 +214,18 @@ pub(crate) fn readable_run(row: &mut Row) -> Option<Run> {
     row.run().inspect_err(report).ok()
 }
 
+/// A FROM clause: a batch whose first column is `taskId`, and as `r` the runs that match all its
+/// columns.
+pub(crate) fn of_batch(db: &Db<'_>, columns: &[Column]) -> String {
+    let (batch, join) = (db.engine.batch(columns), db.engine.ordered_join());
+    let others = columns[1..].iter().map(|Column(name, _)| format!(" AND r.{name} = j.{name}"));
+    let on = db.engine.matches_batch("r", "taskId") + &String::from_iter(others);
+    format!("{batch} {join} {} ON {on}", by_task(db))
+}
+
 /// A FROM clause: a batch of run keys, and their runs as `r`.
 pub(crate) fn keyed(db: &Db<'_>) -> String {
-    let (batch, join) = (db.engine.batch(RUN_KEY), db.engine.ordered_join());
-    let runs = by_task(db);
-    format!("{batch} {join} {runs} ON r.taskId = j.taskId AND r.shard = j.shard")
+    of_batch(db, RUN_KEY)
 }
 
 /// A FROM clause: the runs as `r`, to be found by their state.
@@ -255,12 +262,13 @@ pub(crate) async fn exists_for(db: &mut Db<'_>, task_id: &str) -> Result<bool> {
 /// Returns those of the ids that have runs.
 #[cfg(feature = "scheduler")]
 pub(crate) async fn tasks_with_runs(db: &mut Db<'_>, ids: &[&str]) -> Result<Vec<String>> {
-    let (batch, join) = (db.engine.batch(&[super::TASK_ID]), db.engine.ordered_join());
     let sql = format!(
-        "SELECT DISTINCT j.taskId FROM {batch} {join} {} ON r.taskId = j.taskId",
+        "SELECT j.taskId FROM {} WHERE (SELECT 1 FROM {} WHERE r.taskId = j.taskId LIMIT 1) IS NOT NULL",
+        db.engine.batch(&[super::TASK_ID]),
         by_task(db)
     );
-    let mut rows = db.select_batch(sql, ids.iter().map(|id| cells![id]).collect()).await?;
+    let mut rows =
+        db.select_batch(sql, distinct(ids.to_vec()).iter().map(|id| cells![id]).collect()).await?;
     rows.iter_mut().map(Row::text).collect()
 }
 

@@ -44,10 +44,8 @@ impl RunStore {
             .with_connection(async |db| {
                 let sql = format!(
                     "SELECT r.report, SUBSTR(t.dataMap, 1, {DATA_EXCERPT_CHARS}), r.output FROM \
-                     {} {} {} ON r.taskId = j.taskId {} WHERE r.report IS NOT NULL",
-                    db.engine.batch(&[TASK_ID]),
-                    db.engine.ordered_join(),
-                    task_run::by_task(db),
+                     {} {} WHERE r.report IS NOT NULL",
+                    task_run::of_batch(db, &[TASK_ID]),
                     task_run::with_tasks(db),
                 );
                 let mut reports = Vec::new();

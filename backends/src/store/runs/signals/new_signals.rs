@@ -114,11 +114,9 @@ async fn waiting_for(
     }
     // With a condition on the state, SQLite would read every suspended run for each task.
     let sql = format!(
-        "SELECT j.taskId, {} FROM {} {} {} ON r.taskId = j.taskId WHERE r.suspension IS NOT NULL",
+        "SELECT j.taskId, {} FROM {} WHERE r.suspension IS NOT NULL",
         task_run::columns(db),
-        db.engine.batch(&[TASK_ID]),
-        db.engine.ordered_join(),
-        task_run::by_task(db),
+        task_run::of_batch(db, &[TASK_ID]),
     );
     let mut runs = Vec::new();
     for mut row in db.select_batch(sql, names.keys().map(|id| cells![**id]).collect()).await? {

@@ -14,7 +14,7 @@ use crate::db::value::cells;
 use crate::store::Result;
 use crate::store::tables::task::Reading;
 use crate::store::tables::task_round::replacement;
-use crate::store::tables::{TASK_ID, task, task_round};
+use crate::store::tables::{TASK_ID, task, task_request, task_round};
 
 /// Reads the task whose schedule gives a backfill its fire times, if that is another task.
 pub(crate) async fn root_of(db: &mut Db<'_>, request: Option<&Request>) -> Result<Option<TaskRow>> {
@@ -28,10 +28,10 @@ pub(crate) async fn add_backfills(db: &mut Db<'_>, members: &mut Members) -> Res
     let ids: Vec<_> = members.keys().map(|id| cells![id]).collect();
     let (batch, join) = (db.engine.batch(&[TASK_ID]), db.engine.ordered_join());
     let sql = format!(
-        "SELECT j.taskId, q.roundId IS NOT NULL, q.request FROM {batch} \
-         {join} TaskRequest AS q {} ON q.taskId = j.taskId {join} Task AS t ON t.id = j.taskId \
+        "SELECT j.taskId, q.roundId IS NOT NULL, q.request FROM {} \
+         {join} Task AS t ON t.id = j.taskId \
          WHERE t.requested = TRUE AND (q.roundId IS NULL OR q.roundId = t.openRound)",
-        db.engine.force_index("IX_TaskRequest_task"),
+        task_request::of_batch(db),
     );
     for mut row in db.select_batch(sql, ids.iter().cloned().collect()).await? {
         let (id, is_open, request) = (row.text()?, row.flag()?, row.json::<Request>());

@@ -10,7 +10,7 @@ use crate::db::Db;
 use crate::db::sql::Sql;
 use crate::db::value::cells;
 use crate::store::Result;
-use crate::store::tables::TASK_ID;
+use crate::store::tables::task_request;
 
 /// Returns the data to store with each entry. Only one entry of each round gets it.
 pub(crate) async fn data_to_keep(
@@ -22,11 +22,8 @@ pub(crate) async fn data_to_keep(
     let mut by_round = HashMap::new();
     if !ids.is_empty() {
         let sql = format!(
-            "SELECT q.roundId, q.request FROM {} {} TaskRequest AS q {} \
-             ON q.taskId = j.taskId WHERE q.roundId IS NOT NULL",
-            db.engine.batch(&[TASK_ID]),
-            db.engine.ordered_join(),
-            db.engine.force_index("IX_TaskRequest_task"),
+            "SELECT q.roundId, q.request FROM {} WHERE q.roundId IS NOT NULL",
+            task_request::of_batch(db),
         );
         for mut row in db.select_batch(sql, ids.iter().map(|id| cells![id]).collect()).await? {
             let round_id = row.text()?;
