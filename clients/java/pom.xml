@@ -47,6 +47,7 @@
     <assertj.version>3.27.7</assertj.version>
     <mysql.version>9.7.0</mysql.version>
     <mariadb.version>3.5.11</mariadb.version>
+    <postgresql.version>42.7.15</postgresql.version>
     <sqlite.version>3.53.4.0</sqlite.version>
   </properties>
 

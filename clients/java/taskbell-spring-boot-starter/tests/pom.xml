@@ -92,6 +92,11 @@
       <scope>test</scope>
     </dependency>
     <dependency>
+      <groupId>org.postgresql</groupId>
+      <artifactId>postgresql</artifactId>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
       <groupId>org.xerial</groupId>
       <artifactId>sqlite-jdbc</artifactId>
       <version>${sqlite.version}</version>
@@ -128,6 +133,9 @@
         <configuration>
           <!-- A zone other than UTC, with no daylight saving. -->
           <argLine>${argLine} -Duser.timezone=Asia/Kolkata</argLine>
+          <excludes>
+            <exclude>**/PostgresIT.java</exclude>
+          </excludes>
           <redirectTestOutputToFile>true</redirectTestOutputToFile>
         </configuration>
       </plugin>

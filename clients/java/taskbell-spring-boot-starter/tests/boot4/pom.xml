@@ -27,4 +27,38 @@
       <scope>test</scope>
     </dependency>
   </dependencies>
+
+  <profiles>
+    <!-- Runs the tests of transactions again, on PostgreSQL. -->
+    <profile>
+      <id>postgres</id>
+      <activation>
+        <property>
+          <name>services</name>
+        </property>
+      </activation>
+      <build>
+        <plugins>
+          <plugin>
+            <artifactId>maven-surefire-plugin</artifactId>
+            <executions>
+              <execution>
+                <id>postgres</id>
+                <goals>
+                  <goal>test</goal>
+                </goals>
+                <configuration>
+                  <test>PostgresIT,TasksIT,TransactionalHandlerIT,OwnTransactionIT,StepsIT</test>
+                  <systemPropertyVariables>
+                    <engine>postgres</engine>
+                  </systemPropertyVariables>
+                  <reportNameSuffix>postgres</reportNameSuffix>
+                </configuration>
+              </execution>
+            </executions>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
+  </profiles>
 </project>

@@ -21,6 +21,9 @@ final class Checks {
 
   static String text(String name, String text, int maxChars) {
     wellFormed(name, required(name, text));
+    if (text.indexOf('\0') >= 0) {
+      throw invalid(name, "has a NUL character, which PostgreSQL cannot store");
+    }
     int chars = text.codePointCount(0, text.length());
     if (chars > maxChars) {
       throw invalid(name, "has %s characters, and the limit is %s".formatted(chars, maxChars));

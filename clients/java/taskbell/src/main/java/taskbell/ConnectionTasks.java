@@ -19,10 +19,25 @@ final class ConnectionTasks extends ValidatingTasks implements JdbcTasks {
   public void commit() throws SQLException {
     OpenTransactions.requireMayCommit(connection);
     if (!connection.getAutoCommit()) {
+      rollBackIfAborted();
       connection.commit();
     }
     if (wakeUps.uncommitted.remove(connection)) {
       wakeUps.request();
+    }
+  }
+
+  /** PostgreSQL's COMMIT would roll back too, but would report success. */
+  private void rollBackIfAborted() throws SQLException {
+    try {
+      PostgresTransactions.requireNotAborted(connection);
+    } catch (SQLException error) {
+      try {
+        connection.rollback();
+      } catch (SQLException second) {
+        error.addSuppressed(second);
+      }
+      throw error;
     }
   }
 

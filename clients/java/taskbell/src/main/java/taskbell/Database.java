@@ -13,20 +13,32 @@ import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
 import java.util.stream.Stream;
+import taskbell.spi.ConnectionSource.Statements;
 
-/** A connection whose schema has been checked, with the database's time at that moment. */
-record Database(Connection connection, Engine engine, Instant now, ZoneOffset columnZone) {
+/**
+ * A connection whose schema has been checked, with the database's time at that moment. {@code
+ * snapshot} is null unless the transaction is of that kind.
+ */
+record Database(
+    Connection connection, Engine engine, Instant now, ZoneOffset columnZone, Snapshot snapshot) {
   /** This library's release. A schema that needs a later one is refused. */
   static final String RELEASE = "0.2.0";
 
   /** The first schema that has every column that this library writes. */
   private static final int MIN_SCHEMA_VERSION = 16;
 
+  /** Each failed try means that another writer of the same task has committed. */
+  private static final int MAX_TRIES = 1000;
+
   /** Reads the settings each time, since a pool or a proxy may lead to any database. */
   static Database open(Connection connection) throws SQLException {
     Engine engine = Engine.of(connection);
+    boolean hasSnapshot =
+        PostgresTransactions.isIn(connection)
+            && PostgresTransactions.checkTablesAndIsolation(connection);
     var settings = new HashMap<String, String>();
     String now = null;
     try (Statement statement = connection.createStatement()) {
@@ -44,7 +56,8 @@ record Database(Connection connection, Engine engine, Instant now, ZoneOffset co
       throw unlessUnmigrated(error);
     }
     ZoneOffset zone = check(settings);
-    return new Database(connection, engine, Instant.parse(now), zone);
+    Snapshot snapshot = hasSnapshot ? new Snapshot(connection) : null;
+    return new Database(connection, engine, Instant.parse(now), zone, snapshot);
   }
 
   /** Returns the error, or throws a clearer one if it says that a table is missing. */
@@ -57,11 +70,11 @@ record Database(Connection connection, Engine engine, Instant now, ZoneOffset co
 
   /** A time as the columns hold it. Null stays null. */
   String column(Instant time) {
-    return time == null ? null : Times.toColumn(time, columnZone);
+    return time == null ? null : engine.time(time, columnZone);
   }
 
   int update(String sql, List<?> parameters) throws SQLException {
-    return update(connection, sql, parameters);
+    return run(same -> update(same, sql, parameters));
   }
 
   static int update(Connection connection, String sql, List<?> parameters) throws SQLException {
@@ -73,7 +86,7 @@ record Database(Connection connection, Engine engine, Instant now, ZoneOffset co
 
   /** Runs a query that selects one column. */
   Set<String> select(String sql, List<?> parameters) throws SQLException {
-    return select(connection, sql, parameters);
+    return run(same -> select(same, sql, parameters));
   }
 
   static Set<String> select(Connection connection, String sql, List<?> parameters)
@@ -90,6 +103,15 @@ record Database(Connection connection, Engine engine, Instant now, ZoneOffset co
     }
   }
 
+  /** Null if there is no row, or the value is NULL. */
+  static String selectOne(Connection connection, String sql, List<?> parameters)
+      throws SQLException {
+    return select(connection, sql, parameters).stream()
+        .filter(Objects::nonNull)
+        .findFirst()
+        .orElse(null);
+  }
+
   static void bind(PreparedStatement statement, List<?> parameters) throws SQLException {
     int index = 0;
     for (Object parameter : parameters) {
@@ -97,6 +119,27 @@ record Database(Connection connection, Engine engine, Instant now, ZoneOffset co
         statement.setInt(++index, number);
       } else {
         statement.setString(++index, (String) parameter);
+      }
+    }
+  }
+
+  /** Runs one statement, so that on PostgreSQL a concurrent writer does not abort a transaction. */
+  private <T> T run(Statements<T> statement) throws SQLException {
+    if (snapshot != null) {
+      return snapshot.inSavepoint(statement);
+    }
+    for (int tries = 1; ; tries++) {
+      try {
+        return statement.run(connection);
+      } catch (SQLException error) {
+        // In auto-commit mode, the next try has a new snapshot.
+        boolean mayRetry =
+            engine == Engine.POSTGRES
+                && PostgresTransactions.isSerializationFailure(error)
+                && connection.getAutoCommit();
+        if (!mayRetry || tries == MAX_TRIES) {
+          throw error;
+        }
       }
     }
   }
@@ -127,7 +170,7 @@ record Database(Connection connection, Engine engine, Instant now, ZoneOffset co
     return Stream.of(release.split("\\D")).limit(3).mapToInt(Integer::parseInt).toArray();
   }
 
-  private static IllegalStateException unmigrated(String cause) {
+  static IllegalStateException unmigrated(String cause) {
     return new IllegalStateException(
         "the database is not ready for Taskbell (%s); run `taskbell migrate` on it"
             .formatted(cause));

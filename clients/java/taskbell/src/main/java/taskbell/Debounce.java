@@ -23,15 +23,16 @@ record Debounce(Duration quiet, Duration maxWait) {
 
   /** A burst keeps the upper bound of its first save. Servers clear it when the round opens. */
   private static final String BOUND =
-      "CASE WHEN debounceUntil IS NULL OR nextTriggerTime > debounceUntil"
-          + " OR status IN (3, 4, 5) THEN %s ELSE debounceUntil END";
+      "CASE WHEN Task.debounceUntil IS NULL OR Task.nextTriggerTime > Task.debounceUntil"
+          + " OR Task.status IN (3, 4, 5) THEN %s ELSE Task.debounceUntil END";
 
   /** MySQL assigns from left to right, so {@code status} must be last. */
   private static final String MOVE =
       "debounceUntil = %1$s, "
-          + "debounceAt = CASE WHEN openRound IS NOT NULL THEN %2$s END, "
-          + "nextTriggerTime = CASE WHEN openRound IS NULL THEN %2$s ELSE nextTriggerTime END, "
-          + "status = CASE WHEN status IN (3, 4, 5) THEN 0 ELSE status END";
+          + "debounceAt = CASE WHEN Task.openRound IS NOT NULL THEN %2$s END, "
+          + "nextTriggerTime = "
+          + "CASE WHEN Task.openRound IS NULL THEN %2$s ELSE Task.nextTriggerTime END, "
+          + "status = CASE WHEN Task.status IN (3, 4, 5) THEN 0 ELSE Task.status END";
 
   Debounce {
     if (Durations.inRange("debounce", Checks.required("quiet", quiet)).isZero()) {

@@ -12,9 +12,9 @@ import java.util.Set;
 import taskbell.spi.NewTask;
 
 /**
- * Inserts tasks with few statements, in the given order, since ordered tasks run in it. A taken id
- * shows as a duplicate key: INSERT IGNORE would hide other errors, and an upsert's row count
- * depends on the driver's settings.
+ * Inserts tasks with few statements, in the given order, since ordered tasks run in it. On MySQL
+ * and SQLite, a taken id shows as a duplicate key: INSERT IGNORE would hide other errors, and an
+ * upsert's row count depends on the driver's settings.
  */
 final class Insertion {
   private record Row(String id, Instant due, boolean isDebounced, List<Object> values) {}
@@ -22,6 +22,8 @@ final class Insertion {
   private static final String INSERT =
       "INSERT INTO Task (id, type, cronString, timeZoneId, nextTriggerTime, createTime, dataMap, "
           + "contextMap, options, mutexId, canaryVersion, priority, groupId, debounceUntil) VALUES ";
+  private static final String VALUES = "(?, ?, ?, ?, %1$s, %1$s, ?, ?, ?, ?, ?, ?, ?, %1$s)";
+  private static final String SKIP_TAKEN = " ON CONFLICT (id) DO NOTHING RETURNING id";
   private static final int MAX_ROWS = 500;
 
   /** In UTF-8 and escaped, this is still under the smallest default packet limit, of 4 MiB. */
@@ -41,14 +43,17 @@ final class Insertion {
     List<Row> rows = tasks.stream().map(this::row).toList();
     int start = 0;
     int chars = 0;
+    var ids = new HashSet<String>();
     for (int end = 1; end <= rows.size(); end++) {
       chars += rows.get(end - 1).values().stream().mapToInt(v -> String.valueOf(v).length()).sum();
-      boolean isLastOfItsKind =
-          end == rows.size() || rows.get(end).isDebounced() != rows.get(start).isDebounced();
-      if (isLastOfItsKind || end - start == MAX_ROWS || chars >= MAX_CHARS) {
+      ids.add(rows.get(end - 1).id());
+      boolean isLast =
+          end == rows.size() || !mayShareStatement(rows.get(end), rows.get(start), ids);
+      if (isLast || end - start == MAX_ROWS || chars >= MAX_CHARS) {
         insertBatch(rows.subList(start, end));
         start = end;
         chars = 0;
+        ids.clear();
       }
     }
     return created;
@@ -59,7 +64,17 @@ final class Insertion {
     return isDueSoon;
   }
 
+  /** PostgreSQL refuses an upsert that would change a row twice. */
+  private boolean mayShareStatement(Row next, Row first, Set<String> ids) {
+    return next.isDebounced() == first.isDebounced()
+        && !(database.engine() == Engine.POSTGRES && ids.contains(next.id()));
+  }
+
   private void insertBatch(List<Row> rows) throws SQLException {
+    if (database.engine() == Engine.POSTGRES && !rows.get(0).isDebounced()) {
+      insertSkippingTaken(rows);
+      return;
+    }
     if (tryInsert(rows) || rows.size() == 1) {
       return;
     }
@@ -69,6 +84,24 @@ final class Insertion {
       // The transaction's snapshot does not show the row that is in the way.
       for (Row row : rest) {
         tryInsert(List.of(row));
+      }
+    }
+  }
+
+  private void insertSkippingTaken(List<Row> rows) throws SQLException {
+    try {
+      Set<String> free = database.select(statement(rows) + SKIP_TAKEN, values(rows));
+      rows.stream().filter(row -> free.contains(row.id())).forEach(this::noteSaved);
+    } catch (SQLException error) {
+      if (database.snapshot() == null || !PostgresTransactions.isSerializationFailure(error)) {
+        throw error;
+      }
+      if (rows.size() == 1) {
+        // Only a duplicate key tells a task that is newer than the snapshot from other conflicts.
+        tryInsert(rows);
+      } else {
+        insertSkippingTaken(rows.subList(0, rows.size() / 2));
+        insertSkippingTaken(rows.subList(rows.size() / 2, rows.size()));
       }
     }
   }
@@ -88,26 +121,36 @@ final class Insertion {
   }
 
   private boolean tryInsert(List<Row> rows) throws SQLException {
-    var values = new ArrayList<>();
-    rows.forEach(row -> values.addAll(row.values()));
-    List<String> tuples = Collections.nCopies(rows.size(), tuple(rows.get(0).values().size()));
     boolean isDebounced = rows.get(0).isDebounced();
     String upsert = isDebounced ? Debounce.upsert(database.engine()) : "";
     try {
-      database.update(INSERT + String.join(", ", tuples) + upsert, values);
+      database.update(statement(rows) + upsert, values(rows));
     } catch (SQLException error) {
       if (!isDebounced && database.engine().isTakenId(error)) {
         return false;
       }
       throw error;
     }
-    for (Row row : rows) {
-      if (!isDebounced) {
-        created.add(row.id());
-      }
-      isDueSoon |= WakeUps.isNeeded(row.due(), database.now());
-    }
+    rows.forEach(this::noteSaved);
     return true;
+  }
+
+  private void noteSaved(Row row) {
+    if (!row.isDebounced()) {
+      created.add(row.id());
+    }
+    isDueSoon |= WakeUps.isNeeded(row.due(), database.now());
+  }
+
+  private String statement(List<Row> rows) {
+    String one = VALUES.formatted(database.engine().timeParameter());
+    return INSERT + String.join(", ", Collections.nCopies(rows.size(), one));
+  }
+
+  private static List<Object> values(List<Row> rows) {
+    var values = new ArrayList<>();
+    rows.forEach(row -> values.addAll(row.values()));
+    return values;
   }
 
   private Row row(NewTask task) {

@@ -16,7 +16,7 @@ record JdbcStore(ConnectionSource source, WakeUps wakeUps) implements TaskStore 
   private static final String UNFINISHED = " AND COALESCE(status, 0) IN (0, 1, 2)";
   private static final String RESCHEDULE =
       "UPDATE Task SET cronString = ?, timeZoneId = ?, firstTriggerTime = NULL, "
-          + "nextTriggerTime = ?, status = CASE WHEN status IN (3, 4, 5) THEN 0 ELSE status END "
+          + "nextTriggerTime = %s, status = CASE WHEN status IN (3, 4, 5) THEN 0 ELSE status END "
           + "WHERE id = ?";
   private static final String PAUSE = "UPDATE Task SET status = 2 WHERE id = ?" + UNFINISHED;
   private static final String RESUME = "UPDATE Task SET status = 0 WHERE id = ? AND status = 2";
@@ -41,25 +41,28 @@ record JdbcStore(ConnectionSource source, WakeUps wakeUps) implements TaskStore 
 
   @Override
   public boolean reschedule(String id, Schedule schedule) {
-    return write(
+    return edit(
+        id,
         database -> {
           Instant due = schedule.dueAt(database.now()).orElse(null);
           String cron = schedule.cronString().orElse(null);
           List<String> values = Arrays.asList(cron, schedule.zone(), database.column(due), id);
-          boolean found = update(database, RESCHEDULE, values, "");
+          String sql = RESCHEDULE.formatted(database.engine().timeParameter());
+          boolean found = update(database, sql, values, "");
           return new Written<>(found, found && WakeUps.isNeeded(due, database.now()));
         });
   }
 
   @Override
   public boolean pause(String id) {
-    return write(
-        database -> new Written<>(update(database, PAUSE, List.of(id), UNFINISHED), false));
+    return edit(
+        id, database -> new Written<>(update(database, PAUSE, List.of(id), UNFINISHED), false));
   }
 
   @Override
   public boolean resume(String id) {
-    return write(
+    return edit(
+        id,
         database -> {
           boolean found = update(database, RESUME, List.of(id), UNFINISHED);
           return new Written<>(found, found);
@@ -69,12 +72,18 @@ record JdbcStore(ConnectionSource source, WakeUps wakeUps) implements TaskStore 
   @Override
   public boolean delete(String id) {
     String sql = "DELETE FROM Task WHERE id = ?";
-    return write(database -> new Written<>(database.update(sql, List.of(id)) > 0, false));
+    return edit(id, database -> new Written<>(database.update(sql, List.of(id)) > 0, false));
   }
 
   @Override
   public void signal(String id, String name, String data) {
-    execute(connection -> Database.update(connection, SIGNAL, Arrays.asList(id, name, data)));
+    execute(
+        connection -> {
+          if (PostgresTransactions.isIn(connection)) {
+            PostgresTransactions.checkTablesAndIsolation(connection);
+          }
+          return Database.update(connection, SIGNAL, Arrays.asList(id, name, data));
+        });
     source.afterCommit(wakeUps::request);
   }
 
@@ -104,6 +113,14 @@ record JdbcStore(ConnectionSource source, WakeUps wakeUps) implements TaskStore 
     // Another transaction may have committed the row between the two statements.
     database.update(sql, values);
     return true;
+  }
+
+  private boolean edit(String id, Write<Boolean> edit) {
+    return write(
+        database ->
+            database.snapshot() == null || database.snapshot().lockTask(id)
+                ? edit.to(database)
+                : new Written<>(false, false));
   }
 
   private <T> T write(Write<T> write) {

@@ -3,6 +3,7 @@ package taskbell;
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import java.sql.Connection;
+import java.sql.SQLException;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.BooleanSupplier;
@@ -56,7 +57,8 @@ final class LocalLink implements Link {
     }
 
     @Override
-    public boolean isSameTransaction(Connection connection) {
+    public boolean isSameTransaction(Connection connection) throws SQLException {
+      PostgresTransactions.requireNotAborted(connection);
       return gateway.isSameTransaction(connection);
     }
 

@@ -26,7 +26,7 @@ final class Results {
   /** One statement, so that a requested round cannot open between two reads. */
   private static final String ENDED =
       "SELECT status, round, openRound IS NULL AND status IN (3, 4, 5) AND (status = 5 OR"
-          + " requested = 0 OR NOT EXISTS (SELECT 1 FROM TaskRequest WHERE taskId = ?))"
+          + " NOT requested OR NOT EXISTS (SELECT 1 FROM TaskRequest WHERE taskId = ?))"
           + " FROM Task WHERE id = ?";
 
   private static final String NEWEST = " ORDER BY id DESC LIMIT 1";
@@ -77,15 +77,7 @@ final class Results {
       }
     }
     return status == DONE
-        ? new TaskEnd(SUCCEEDED, first(connection, RESULT, List.of(id, round - 1)))
-        : new TaskEnd(FAILED, first(connection, ERROR, List.of(id)));
-  }
-
-  private static String first(Connection connection, String sql, List<?> parameters)
-      throws SQLException {
-    return Database.select(connection, sql, parameters).stream()
-        .filter(text -> text != null)
-        .findFirst()
-        .orElse(null);
+        ? new TaskEnd(SUCCEEDED, Database.selectOne(connection, RESULT, List.of(id, round - 1)))
+        : new TaskEnd(FAILED, Database.selectOne(connection, ERROR, List.of(id)));
   }
 }

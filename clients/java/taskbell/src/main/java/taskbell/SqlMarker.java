@@ -13,6 +13,9 @@ import taskbell.spi.StepRow;
 /** Marks a run with the server's statements, and finds out why a mark was refused. */
 final class SqlMarker implements Marker {
   private static final String OTHER_DATABASE = "the connection is not to the app's database: ";
+  private static final String LEASE_RENEWED =
+      "under REPEATABLE READ or SERIALIZABLE, PostgreSQL refuses the run's mark if its lease was"
+          + " renewed after the transaction's snapshot: use READ COMMITTED";
   private static final AtomicBoolean HAS_WARNED = new AtomicBoolean();
 
   private final Attempt attempt;
@@ -32,7 +35,11 @@ final class SqlMarker implements Marker {
       return End.NOTHING;
     }
     Connection driver = unwrap(connection);
-    savepoint().set(driver);
+    if (isPostgres()) {
+      PostgresTransactions.tag(driver, transactionName());
+    } else {
+      savepoint().set(driver);
+    }
     MarkStatements statements = statements();
     if (!statements.has("begin")) {
       return End.NOTHING;
@@ -40,6 +47,10 @@ final class SqlMarker implements Marker {
     try {
       statements.execute("begin", driver, run, null);
     } catch (SQLException error) {
+      if (isPostgres()) {
+        // The error has aborted the transaction, so the handler cannot go on.
+        throw error;
+      }
       var level = HAS_WARNED.getAndSet(true) ? DEBUG : WARNING;
       Log.LOGGER.log(level, "a server cannot end a transaction if the worker freezes: " + error);
       return End.NOTHING;
@@ -53,6 +64,9 @@ final class SqlMarker implements Marker {
       return true;
     }
     Connection driver = unwrap(connection);
+    if (isPostgres()) {
+      return PostgresTransactions.hasTag(driver, transactionName());
+    }
     if (!savepoint().release(driver)) {
       return false;
     }
@@ -90,6 +104,11 @@ final class SqlMarker implements Marker {
       if (Engine.isMissingTable(error)) {
         throw new IllegalStateException(OTHER_DATABASE + error.getMessage(), error);
       }
+      if (isPostgres() && PostgresTransactions.isSerializationFailure(error)) {
+        // The same error comes if the run has been taken back, or its task deleted.
+        statementsIfHeld();
+        throw PostgresTransactions.explain(LEASE_RENEWED, error);
+      }
       throw error;
     }
   }
@@ -126,7 +145,15 @@ final class SqlMarker implements Marker {
   }
 
   private Savepoint savepoint() {
-    return new Savepoint("taskbell_" + run.fencingToken());
+    return new Savepoint(transactionName());
+  }
+
+  private String transactionName() {
+    return "taskbell_" + run.fencingToken();
+  }
+
+  private boolean isPostgres() {
+    return statements().engine().equals("postgres");
   }
 
   private boolean isOnAppsEngine(Connection connection) throws SQLException {

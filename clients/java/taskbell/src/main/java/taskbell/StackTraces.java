@@ -18,7 +18,7 @@ final class StackTraces {
   private static final Pattern LIBRARY =
       Pattern.compile(
           "(java|jakarta|jdk|sun|com\\.(mysql|zaxxer)|io\\.micrometer"
-              + "|org\\.(apache|hibernate|mariadb|mybatis|springframework|sqlite))\\..*"
+              + "|org\\.(apache|hibernate|mariadb|mybatis|postgresql|springframework|sqlite))\\..*"
               + "|taskbell\\.(spring\\.)?[^.]*|.*\\$\\$SpringCGLIB.*");
 
   private StackTraces() {}

@@ -8,6 +8,7 @@ import com.google.gson.JsonElement;
 final class StepGuard {
   private String current;
   private boolean hasStartedOnce;
+  private boolean hasUndoneStep;
   private Suspended suspended;
   private JsonElement suspension;
   private IllegalStateException lostWrites;
@@ -32,6 +33,15 @@ final class StepGuard {
   /** Whether the current step cannot be repeated, so that even a cancelled attempt stores it. */
   synchronized boolean hasStartedOnce() {
     return hasStartedOnce;
+  }
+
+  synchronized void undidStep() {
+    hasUndoneStep = true;
+  }
+
+  /** Whether a failed step of this attempt has been rolled back to its savepoint. */
+  synchronized boolean hasUndoneStep() {
+    return hasUndoneStep;
   }
 
   /** Call it before a checkpoint or a completion. */

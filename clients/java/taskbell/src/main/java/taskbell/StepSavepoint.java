@@ -29,7 +29,10 @@ final class StepSavepoint implements EarlierWrites {
       Connection unwrapped = connection.unwrap(Connection.class);
       // A test may use any database.
       String probe = PROBES.get(Engine.nameOf(connection));
-      mayHaveWrites = probe != null && fails(unwrapped, probe);
+      mayHaveWrites =
+          probe != null
+              ? fails(unwrapped, probe)
+              : PostgresTransactions.isIn(connection) && hasWritesOnPostgres(connection);
       if (mayHaveWrites || probe == null) {
         SAVEPOINT.set(unwrapped);
         driver = unwrapped;
@@ -44,6 +47,7 @@ final class StepSavepoint implements EarlierWrites {
     try {
       if (driver != null) {
         SAVEPOINT.rollBackTo(driver);
+        guard.undidStep();
       }
       return driver != null;
     } catch (SQLException transactionHasEnded) {
@@ -55,6 +59,14 @@ final class StepSavepoint implements EarlierWrites {
   public void rolledBack(Throwable cause) {
     if (mayHaveWrites) {
       guard.loseWrites(cause);
+    }
+  }
+
+  private boolean hasWritesOnPostgres(Connection connection) {
+    try {
+      return PostgresTransactions.hasWrites(connection, guard.hasUndoneStep());
+    } catch (SQLException aborted) {
+      return true;
     }
   }
 

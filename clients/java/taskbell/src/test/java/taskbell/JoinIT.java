@@ -36,8 +36,9 @@ class JoinIT extends WorkerFixture {
     assertEnded("succeeded", 1);
   }
 
-  @Test
-  void aJoinedTransactionThatEndsEarlyCommitsNothing() throws SQLException {
+  @OnEachServer
+  void aJoinedTransactionThatEndsEarlyCommitsNothing(Driver given) throws SQLException {
+    driver = given;
     start(
         run -> {
           try (Connection connection = databases.begin(driver)) {
@@ -66,8 +67,9 @@ class JoinIT extends WorkerFixture {
     }
   }
 
-  @Test
-  void aTransactionWithoutAMarkIsRolledBack() throws SQLException {
+  @OnEachServer
+  void aTransactionWithoutAMarkIsRolledBack(Driver given) throws SQLException {
+    driver = given;
     start(
         run -> {
           try (Connection connection = databases.begin(driver)) {
@@ -105,8 +107,10 @@ class JoinIT extends WorkerFixture {
     assertThat(events).isEmpty();
   }
 
-  @Test
-  void anInterceptorSeesTheSuccessOfAHandlerThatThrowsAfterItsCommit() throws SQLException {
+  @OnEachServer
+  void anInterceptorSeesTheSuccessOfAHandlerThatThrowsAfterItsCommit(Driver given)
+      throws SQLException {
+    driver = given;
     Handler handler =
         run -> {
           try (Connection connection = databases.begin(driver)) {
@@ -128,7 +132,7 @@ class JoinIT extends WorkerFixture {
 
   @Test
   void aConnectionThatIsBackInItsPoolDoesNotKeepTheRunsName() throws SQLException {
-    try (DruidDataSource pool = pool()) {
+    try (DruidDataSource pool = pool(Driver.CONNECTOR_J)) {
       start(
           run -> {
             Connection connection = pool.getConnection();
@@ -147,9 +151,12 @@ class JoinIT extends WorkerFixture {
     assertThat(events).containsExactly("0");
   }
 
-  @Test
-  void schedulingAndMarksWorkWithDruidsWallFilter() throws SQLException {
-    try (DruidDataSource pool = pool()) {
+  @ParameterizedTest
+  @EnumSource(names = {"CONNECTOR_J", "POSTGRES"})
+  void schedulingAndMarksWorkWithDruidsWallFilter(Driver given) throws SQLException {
+    driver = given;
+    String locks = driver.isPostgres() ? PostgresMarkIT.LOCKS : RELEASE_LOCKS;
+    try (DruidDataSource pool = pool(driver)) {
       pool.setFilters("stat,wall");
       start(
           run -> {
@@ -164,8 +171,10 @@ class JoinIT extends WorkerFixture {
                     var later = Schedule.after(Duration.ofHours(1));
                     boolean isEdited = tasks.reschedule(next, later) && tasks.pause(next);
                     events.add("edited " + (isEdited && tasks.resume(next) && tasks.delete(next)));
+                    Duration hour = Duration.ofHours(1);
+                    tasks.schedule("other", null).debounce(hour, hour).id(id + "/next").save();
                     events.add("found " + tasks.pause(next));
-                    events.add("locks " + query(connection, RELEASE_LOCKS));
+                    events.add("locks " + query(connection.unwrap(Connection.class), locks));
                   });
             }
           });
@@ -176,11 +185,11 @@ class JoinIT extends WorkerFixture {
   }
 
   /** It has one connection, so that a test sees what the next user of the pool would. */
-  private static DruidDataSource pool() {
+  private static DruidDataSource pool(Driver driver) {
     var pool = new DruidDataSource();
-    pool.setUrl(databases.jdbcUrl(Driver.CONNECTOR_J));
-    pool.setUsername(databases.login()[0]);
-    pool.setPassword(databases.login()[1]);
+    pool.setUrl(databases.jdbcUrl(driver));
+    pool.setUsername(databases.login(driver)[0]);
+    pool.setPassword(databases.login(driver)[1]);
     pool.setMaxActive(1);
     return pool;
   }

@@ -17,16 +17,19 @@ class LostStepsIT extends WorkerFixture {
 
   @ParameterizedTest
   @CsvSource({
-    "step,return,1",
-    "step,complete,2",
-    "step,checkpoint,2",
-    "step,step,2",
-    "step,server,1",
-    "checkpoint,return,1",
-    "server,complete,1"
+    "MARIADB,step,return,1",
+    "MARIADB,step,complete,2",
+    "MARIADB,step,checkpoint,2",
+    "MARIADB,step,step,2",
+    "MARIADB,step,server,1",
+    "MARIADB,checkpoint,return,1",
+    "MARIADB,server,complete,1",
+    "POSTGRES,step,complete,2",
+    "POSTGRES,checkpoint,return,1"
   })
-  void anAttemptStartsAgainIfTheDatabaseHasLostACommit(String first, String then, int effects)
-      throws SQLException {
+  void anAttemptStartsAgainIfTheDatabaseHasLostACommit(
+      Driver given, String first, String then, int effects) throws SQLException {
+    driver = given;
     start(
         run -> {
           try (Connection connection = databases.connect(driver)) {

@@ -9,7 +9,6 @@ import java.sql.SQLException;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.FutureTask;
 import java.util.function.Consumer;
-import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
@@ -39,8 +38,12 @@ class MarkIT extends WorkerFixture {
   @CsvSource({
     "CONNECTOR_J,ROLLBACK,0",
     "MARIADB,ROLLBACK,0",
+    "POSTGRES,ROLLBACK,0",
+    "PGBOUNCER,ROLLBACK,0",
     "SQLITE,ROLLBACK,0",
     "MARIADB,COMMIT,1",
+    "POSTGRES,COMMIT,1",
+    "POSTGRES_AUTOSAVE,COMMIT,1",
     "SQLITE,COMMIT,1"
   })
   void workThatEndsItsTransactionFailsPermanently(Driver given, String end, int effects)
@@ -88,8 +91,9 @@ class MarkIT extends WorkerFixture {
         .contains(error);
   }
 
-  @Test
-  void aMarkThatWasRolledBackDoesNotExcuseARefusedOne() throws SQLException {
+  @OnEachServer
+  void aMarkThatWasRolledBackDoesNotExcuseARefusedOne(Driver given) throws SQLException {
+    driver = given;
     start(
         run -> {
           try (Connection connection = databases.begin(driver);
@@ -140,8 +144,9 @@ class MarkIT extends WorkerFixture {
     assertThat(events).containsExactly("interrupted true", "auto-commit true", "locks [0]");
   }
 
-  @Test
-  void aFailedRollbackCommitsNothing() throws SQLException {
+  @OnEachServer
+  void aFailedRollbackCommitsNothing(Driver given) throws SQLException {
+    driver = given;
     start(
         run -> {
           Consumer<String> refuseToEnd =
@@ -163,8 +168,9 @@ class MarkIT extends WorkerFixture {
     assertEnded("gave_up", 0);
   }
 
-  @Test
-  void aCancellationDuringTheCommitDoesNotUndoTheSuccess() throws SQLException {
+  @OnEachServer
+  void aCancellationDuringTheCommitDoesNotUndoTheSuccess(Driver given) throws SQLException {
+    driver = given;
     start(
         run -> {
           Consumer<String> cancelAtCommit =
@@ -184,8 +190,9 @@ class MarkIT extends WorkerFixture {
     assertEnded("succeeded", 1);
   }
 
-  @Test
-  void aRefusalLeavesTheRollbackToTheTransactionsOwner() throws SQLException {
+  @OnEachServer
+  void aRefusalLeavesTheRollbackToTheTransactionsOwner(Driver given) throws SQLException {
+    driver = given;
     start(
         run -> {
           try (Connection connection = databases.begin(driver);

@@ -45,7 +45,7 @@ class SchedulingIT {
 
   @AfterEach
   void deleteTasks() throws SQLException {
-    for (Driver driver : List.of(Driver.MARIADB, Driver.SQLITE)) {
+    for (Driver driver : Driver.ONE_EACH) {
       try (Connection connection = databases.connect(driver)) {
         execute(connection, "DELETE FROM Task");
       }
@@ -59,9 +59,7 @@ class SchedulingIT {
       JdbcTasks tasks = CLIENT.on(connection);
       tasks.schedule(new CloseOrder(9007199254740993L, "<'🔔\\")).id("单🔔").at(IN_2040).save();
       tasks.commit();
-      assertThat(
-              query(
-                  connection, "SELECT id, type, dataMap, CAST(nextTriggerTime AS CHAR) FROM Task"))
+      assertThat(query(connection, "SELECT id, type, dataMap, " + dueTime(driver) + " FROM Task"))
           .containsExactly(
               "单🔔|order.close|{\"order\":9007199254740993,\"note\":\"<'🔔\\\\\"}"
                   + "|2040-01-01 08:00:00.001");
@@ -74,7 +72,7 @@ class SchedulingIT {
     try (Connection connection = databases.connect(driver)) {
       Instant before = Instant.now();
       CLIENT.on(connection).schedule("job", null).after(Duration.ofHours(1)).save();
-      String due = query(connection, "SELECT CAST(nextTriggerTime AS CHAR) FROM Task").get(0);
+      String due = query(connection, "SELECT " + dueTime(driver) + " FROM Task").get(0);
       assertThat(Instant.parse(due.replace(' ', 'T') + "+08:00").minusSeconds(3600))
           .isBetween(before.minusMillis(1), Instant.now().plusMillis(1));
     }
@@ -96,6 +94,21 @@ class SchedulingIT {
       assertThat(tasks.schedule("job", null).id("t1").save().created()).isFalse();
       tasks.commit();
       assertThat(query(connection, "SELECT COUNT(*) FROM Task")).containsExactly("1100");
+    }
+  }
+
+  @ParameterizedTest
+  @EnumSource
+  void oneCallMayDebounceAnIdTwice(Driver driver) throws SQLException {
+    try (Connection connection = databases.begin(driver)) {
+      Tasks tasks = CLIENT.on(connection);
+      Duration quiet = Duration.ofHours(1);
+      tasks.saveAll(
+          IntStream.range(0, 5)
+              .mapToObj(at -> tasks.schedule("job", at).id("t" + at % 2).debounce(quiet, quiet))
+              .toList());
+      assertThat(query(connection, "SELECT id, dataMap FROM Task ORDER BY id"))
+          .containsExactly("t0|4", "t1|3");
     }
   }
 
@@ -209,6 +222,13 @@ class SchedulingIT {
       tasks.schedule("job", null).cron("@yearly").save();
       assertThat(wakeUps).hasSize(3);
     }
+  }
+
+  /** An expression for the text of the task's time at +08:00. */
+  private static String dueTime(Driver driver) {
+    return driver.isPostgres()
+        ? "to_char(timezone('Asia/Shanghai', nextTriggerTime), 'YYYY-MM-DD HH24:MI:SS.MS')"
+        : "CAST(nextTriggerTime AS CHAR)";
   }
 
   private static List<Draft> drafts(Tasks tasks, IntStream ids) {

@@ -13,11 +13,9 @@ import java.util.List;
 import java.util.NoSuchElementException;
 import java.util.Optional;
 import java.util.concurrent.TimeoutException;
-import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
-import org.junit.jupiter.params.provider.ValueSource;
 
 /** Steps, signals and results on plain JDBC. */
 class StepsIT extends WorkerFixture {
@@ -50,8 +48,9 @@ class StepsIT extends WorkerFixture {
     assertThat(effects()).isEqualTo(3);
   }
 
-  @Test
-  void workThatFailsStoresNothingAndTheHandlerGoesOn() throws SQLException {
+  @OnEachServer
+  void workThatFailsStoresNothingAndTheHandlerGoesOn(Driver given) throws SQLException {
+    driver = given;
     start(
         run -> {
           try (Connection connection = databases.connect(driver)) {
@@ -91,7 +90,7 @@ class StepsIT extends WorkerFixture {
   }
 
   @ParameterizedTest
-  @EnumSource(names = {"CONNECTOR_J", "MARIADB", "SQLITE"})
+  @EnumSource(names = {"CONNECTOR_J", "MARIADB", "POSTGRES", "SQLITE"})
   void anAttemptThatHasLostItsEarlierWritesCannotSucceed(Driver given) throws SQLException {
     driver = given;
     start(
@@ -138,8 +137,10 @@ class StepsIT extends WorkerFixture {
   }
 
   @ParameterizedTest
-  @ValueSource(booleans = {false, true})
-  void aRunThatWasTakenOverCommitsNeitherWritesNorValue(boolean isOnce) throws SQLException {
+  @CsvSource({"MARIADB,false", "MARIADB,true", "POSTGRES,false", "POSTGRES,true"})
+  void aRunThatWasTakenOverCommitsNeitherWritesNorValue(Driver given, boolean isOnce)
+      throws SQLException {
+    driver = given;
     start(
         run -> {
           try (Connection connection = databases.connect(driver);
@@ -167,8 +168,9 @@ class StepsIT extends WorkerFixture {
     assertThat(steps()).isEmpty();
   }
 
-  @Test
-  void aCallThatCannotBeRepeatedIsStoredDuringAShutdown() throws SQLException {
+  @OnEachServer
+  void aCallThatCannotBeRepeatedIsStoredDuringAShutdown(Driver given) throws SQLException {
+    driver = given;
     start(
         run -> {
           try (Connection connection = databases.connect(driver)) {
@@ -191,8 +193,9 @@ class StepsIT extends WorkerFixture {
     assertThat(events).containsExactly("called");
   }
 
-  @Test
-  void waitingForAResultSaysWhyThereIsNone() throws SQLException {
+  @OnEachServer
+  void waitingForAResultSaysWhyThereIsNone(Driver given) throws SQLException {
+    driver = given;
     start(
         run -> {
           run.waitForSignal("go", Object.class, LONG);

@@ -16,24 +16,37 @@ import java.util.List;
 import java.util.Objects;
 import java.util.StringJoiner;
 
-/** One migrated database on MySQL and one on SQLite, both with their times at +08:00. */
+/**
+ * One migrated database on each engine. MySQL's and SQLite's have their times at +08:00, and
+ * PostgreSQL's has its tables in the schema {@code jobs}.
+ */
 final class TestDatabases {
   private final URI mysql = URI.create(variable("TASKBELL_TEST_MYSQL_URL"));
+  private final URI postgres = URI.create(variable("TASKBELL_TEST_POSTGRES_URL"));
+  private final URI pgbouncer = URI.create(variable("TASKBELL_TEST_PGBOUNCER_URL"));
   private final String name = "java_" + Token.nonce();
   private final Path sqlite;
 
   TestDatabases(Path folder) throws IOException, InterruptedException, SQLException {
     sqlite = folder.resolve("app.db");
-    try (Connection root = connectToMysql(Driver.CONNECTOR_J, "")) {
-      execute(root, "CREATE DATABASE " + name);
-    }
-    for (String url : List.of(mysqlUrl(), sqliteUrl())) {
-      ProcessBuilder migrate = taskbell("migrate", "--column-time-zone", "+08:00");
-      migrate.environment().put("TASKBELL_DATABASE_URL", url);
-      Process process = migrate.start();
-      String output = new String(process.getInputStream().readAllBytes(), UTF_8);
-      assertThat(process.waitFor()).as(output).isZero();
-    }
+    executeOn(Driver.CONNECTOR_J, "", "CREATE DATABASE " + name);
+    executeOn(Driver.POSTGRES, "postgres", "CREATE DATABASE " + name);
+    executeOn(
+        Driver.POSTGRES,
+        name,
+        "CREATE SCHEMA jobs; ALTER DATABASE " + name + " SET search_path = jobs");
+    migrate(mysqlUrl(), "--column-time-zone", "+08:00");
+    migrate(sqliteUrl(), "--column-time-zone", "+08:00");
+    migrate(postgresUrl("jobs"));
+  }
+
+  static void migrate(String url, String... flags) throws IOException, InterruptedException {
+    ProcessBuilder migrate = taskbell("migrate");
+    migrate.command().addAll(List.of(flags));
+    migrate.environment().put("TASKBELL_DATABASE_URL", url);
+    Process process = migrate.start();
+    String output = new String(process.getInputStream().readAllBytes(), UTF_8);
+    assertThat(process.waitFor()).as(output).isZero();
   }
 
   /** The program, with none of the caller's settings. */
@@ -70,13 +83,17 @@ final class TestDatabases {
     return mysql.resolve("/" + name).toString();
   }
 
+  String postgresUrl(String schema) {
+    return postgres.resolve("/" + name + "?search_path=" + schema).toString();
+  }
+
   String jdbcUrl(Driver driver) {
     return jdbcUrl(driver, name);
   }
 
   /** The user and the password. */
-  String[] login() {
-    return (mysql.getUserInfo() + ":").split(":", -1);
+  String[] login(Driver driver) {
+    return (serverOf(driver).getUserInfo() + ":").split(":", -1);
   }
 
   String sqliteUrl() {
@@ -87,7 +104,7 @@ final class TestDatabases {
   Connection connect(Driver driver) throws SQLException {
     return driver == Driver.SQLITE
         ? DriverManager.getConnection("jdbc:sqlite:" + sqlite + "?" + driver.parameters)
-        : connectToMysql(driver, name);
+        : connect(driver, name);
   }
 
   Connection begin(Driver driver) throws SQLException {
@@ -97,17 +114,37 @@ final class TestDatabases {
   }
 
   void drop() throws SQLException {
-    try (Connection root = connectToMysql(Driver.CONNECTOR_J, "")) {
-      execute(root, "DROP DATABASE " + name);
+    executeOn(Driver.CONNECTOR_J, "", "DROP DATABASE " + name);
+    executeOn(Driver.POSTGRES, "postgres", "DROP DATABASE " + name + " WITH (FORCE)");
+  }
+
+  private void executeOn(Driver driver, String database, String sql) throws SQLException {
+    try (Connection connection = connect(driver, database)) {
+      execute(connection, sql);
     }
   }
 
-  private Connection connectToMysql(Driver driver, String database) throws SQLException {
-    return DriverManager.getConnection(jdbcUrl(driver, database), login()[0], login()[1]);
+  private Connection connect(Driver driver, String database) throws SQLException {
+    String[] login = login(driver);
+    Connection connection =
+        DriverManager.getConnection(jdbcUrl(driver, database), login[0], login[1]);
+    if (driver.isPostgres()) {
+      // PgBouncer keeps these two for each client.
+      execute(connection, "SET TIME ZONE 'Asia/Kathmandu'; SET DateStyle = 'ISO, DMY'");
+    }
+    return connection;
+  }
+
+  private URI serverOf(Driver driver) {
+    if (driver == Driver.PGBOUNCER) {
+      return pgbouncer;
+    }
+    return driver.isPostgres() ? postgres : mysql;
   }
 
   private String jdbcUrl(Driver driver, String database) {
-    String address = mysql.getHost() + (mysql.getPort() < 0 ? "" : ":" + mysql.getPort());
+    URI server = serverOf(driver);
+    String address = server.getHost() + (server.getPort() < 0 ? "" : ":" + server.getPort());
     return "jdbc:%s://%s/%s?%s".formatted(driver.scheme, address, database, driver.parameters);
   }
 

@@ -7,7 +7,7 @@ import java.util.Map;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** A server for both test databases. It polls so seldom that tests depend on wake-ups. */
+/** A server for all the test databases. It polls so seldom that tests depend on wake-ups. */
 final class TestServer {
   private static final String TOKEN = "a token for the tests";
 
@@ -21,7 +21,13 @@ final class TestServer {
     Map<String, String> variables = builder.environment();
     variables.put("TASKBELL_LISTEN", "127.0.0.1:0");
     variables.put("TASKBELL_POLL_INTERVAL", "1m");
-    Map.of("MYSQL", databases.mysqlUrl(), "SQLITE", databases.sqliteUrl())
+    Map.of(
+            "MYSQL",
+            databases.mysqlUrl(),
+            "POSTGRES",
+            databases.postgresUrl("jobs"),
+            "SQLITE",
+            databases.sqliteUrl())
         .forEach(
             (app, database) -> {
               variables.put("TASKBELL_APPS__" + app + "__DATABASE_URL", database);
@@ -45,6 +51,9 @@ final class TestServer {
   }
 
   private static String appOf(Driver driver) {
+    if (driver.isPostgres()) {
+      return "postgres";
+    }
     return driver == Driver.SQLITE ? "sqlite" : "mysql";
   }
 

@@ -31,7 +31,7 @@ abstract class WorkerFixture {
   @BeforeAll
   static void startServer(@TempDir Path folder) throws Exception {
     databases = new TestDatabases(folder);
-    for (Driver driver : List.of(Driver.MARIADB, Driver.SQLITE)) {
+    for (Driver driver : Driver.ONE_EACH) {
       try (Connection connection = databases.connect(driver)) {
         execute(connection, "CREATE TABLE Effect (task varchar(64))");
       }

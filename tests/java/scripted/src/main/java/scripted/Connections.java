@@ -72,10 +72,19 @@ final class Connections implements AutoCloseable {
     if (url.getScheme().equals("sqlite")) {
       return DriverManager.getConnection("jdbc:sqlite:" + url.getPath() + "?busy_timeout=60000");
     }
+    String address = "//%s:%s%s?".formatted(url.getHost(), url.getPort(), url.getPath());
     String jdbcUrl =
-        "jdbc:mysql://%s:%s%s?sslMode=DISABLED&allowPublicKeyRetrieval=true&useAffectedRows=%s"
-            .formatted(url.getHost(), url.getPort(), url.getPath(), name.equals("other_count"));
+        url.getScheme().startsWith("postgres")
+            ? "jdbc:postgresql:" + address + postgresParameters(url)
+            : "jdbc:mysql:%ssslMode=DISABLED&allowPublicKeyRetrieval=true&useAffectedRows=%s"
+                .formatted(address, name.equals("other_count"));
     String[] account = url.getUserInfo().split(":", 2);
     return DriverManager.getConnection(jdbcUrl, account[0], account.length > 1 ? account[1] : "");
+  }
+
+  /** The URL may be PgBouncer's, which cannot keep named statements before its version 1.21. */
+  private static String postgresParameters(URI url) {
+    String given = url.getRawQuery() == null ? "" : "&" + url.getRawQuery();
+    return "prepareThreshold=0" + given.replace("&search_path=", "&currentSchema=");
   }
 }

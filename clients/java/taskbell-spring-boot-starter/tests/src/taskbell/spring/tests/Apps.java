@@ -82,8 +82,12 @@ final class Apps {
     return String.valueOf(health);
   }
 
-  static int releaseNamedLocks(JdbcTemplate jdbc) {
-    return jdbc.queryForObject("SELECT RELEASE_ALL_LOCKS()", Integer.class);
+  private static int countNamedLocks(JdbcTemplate jdbc) {
+    String sql =
+        Server.IS_POSTGRES
+            ? "SELECT COUNT(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"
+            : "SELECT RELEASE_ALL_LOCKS()";
+    return jdbc.queryForObject(sql, Integer.class);
   }
 
   static void assertNoNamedLocks(HikariDataSource pool) throws SQLException {
@@ -93,7 +97,7 @@ final class Apps {
         Connection connection = pool.getConnection();
         all.add(connection);
         var jdbc = new JdbcTemplate(new SingleConnectionDataSource(connection, true));
-        assertThat(releaseNamedLocks(jdbc)).as("named locks on a pooled connection").isZero();
+        assertThat(countNamedLocks(jdbc)).as("named locks on a pooled connection").isZero();
       }
     } finally {
       for (Connection connection : all) {

@@ -150,7 +150,7 @@ class OwnTransactionIT {
   void aServerCanEndTheTransactionFromItsStart() {
     String id = schedule("own.complete", "then-throw");
     assertThat(server.firstAttempt(id).outcome()).isEqualTo("succeeded");
-    assertThat(Statements.of(id)).containsExactly("begin", "write", "mark", "commit", "end");
+    assertThat(Statements.of(id)).containsExactly(Statements.committed("begin", "write", "mark"));
   }
 
   @ParameterizedTest

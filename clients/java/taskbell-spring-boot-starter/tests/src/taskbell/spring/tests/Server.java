@@ -22,9 +22,12 @@ import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.datasource.DriverManagerDataSource;
 import org.springframework.util.function.SingletonSupplier;
 
-/** A real server on a MySQL database of its own, which all tests in the JVM share. */
+/** A real server on a database of its own, which all tests in the JVM share. */
 public final class Server {
   static final String TOKEN = "a-gateway-token-for-tests";
+
+  /** The database is on MySQL, unless the system property {@code engine} says otherwise. */
+  static final boolean IS_POSTGRES = "postgres".equals(System.getProperty("engine"));
 
   private static final SingletonSupplier<Server> SHARED = SingletonSupplier.of(Server::new);
 
@@ -42,19 +45,20 @@ public final class Server {
   final String url;
 
   private Server() {
-    URI mysql = URI.create(variable("TASKBELL_TEST_MYSQL_URL"));
+    URI root =
+        URI.create(
+            variable(IS_POSTGRES ? "TASKBELL_TEST_POSTGRES_URL" : "TASKBELL_TEST_MYSQL_URL"));
     String name = "spring_" + UUID.randomUUID().toString().substring(0, 8);
-    JdbcTemplate admin = new JdbcTemplate(new DriverManagerDataSource(jdbcUrl(mysql, "")));
+    JdbcTemplate admin = connect(jdbcUrl(root, IS_POSTGRES ? "postgres" : ""));
     List<String> databases = List.of(name, name + "_other");
     for (String database : databases) {
       admin.execute("CREATE DATABASE " + database);
-      admin.execute(
-          "CREATE TABLE %s.effect (id VARCHAR(80) PRIMARY KEY, task VARCHAR(80))"
-              .formatted(database));
+      connect(jdbcUrl(root, database))
+          .execute("CREATE TABLE effect (id VARCHAR(80) PRIMARY KEY, task VARCHAR(80))");
     }
-    jdbcUrl = jdbcUrl(mysql, name);
-    otherJdbcUrl = jdbcUrl(mysql, name + "_other");
-    jdbc = new JdbcTemplate(new DriverManagerDataSource(jdbcUrl));
+    jdbcUrl = jdbcUrl(root, name);
+    otherJdbcUrl = jdbcUrl(root, name + "_other");
+    jdbc = connect(jdbcUrl);
     int port = freePort();
     url = "ws://127.0.0.1:" + port;
     Map<String, String> settings =
@@ -64,7 +68,7 @@ public final class Server {
             "TASKBELL_POLL_INTERVAL",
             "100ms",
             "TASKBELL_APPS__SHOP__DATABASE_URL",
-            mysql.resolve("/" + name).toString(),
+            root.resolve("/" + name).toString(),
             "TASKBELL_APPS__SHOP__GATEWAY_TOKEN",
             TOKEN,
             "TASKBELL_APPS__SMALL__DATABASE_URL",
@@ -80,7 +84,8 @@ public final class Server {
     Runnable stop =
         () -> {
           server.destroyForcibly().onExit().join();
-          databases.forEach(database -> admin.execute("DROP DATABASE " + database));
+          String force = IS_POSTGRES ? " WITH (FORCE)" : "";
+          databases.forEach(database -> admin.execute("DROP DATABASE " + database + force));
         };
     Runtime.getRuntime().addShutdownHook(new Thread(stop));
     until(() -> accepts(port));
@@ -157,11 +162,18 @@ public final class Server {
     return output == null ? "" : output.replaceAll("(?m)^\\d{4}-\\S+Z ", "");
   }
 
-  private static String jdbcUrl(URI mysql, String database) {
-    String[] user = mysql.getUserInfo().split(":", 2);
-    return "jdbc:mysql://%s:%d/%s?user=%s&password=%s&sslMode=DISABLED&allowPublicKeyRetrieval=true"
-        .formatted(
-            mysql.getHost(), mysql.getPort(), database, user[0], user.length > 1 ? user[1] : "");
+  private static JdbcTemplate connect(String jdbcUrl) {
+    return new JdbcTemplate(new DriverManagerDataSource(jdbcUrl));
+  }
+
+  private static String jdbcUrl(URI root, String database) {
+    String[] user = root.getUserInfo().split(":", 2);
+    String pattern =
+        IS_POSTGRES
+            ? "jdbc:postgresql://%s:%d/%s?user=%s&password=%s"
+            : "jdbc:mysql://%s:%d/%s?user=%s&password=%s&sslMode=DISABLED&allowPublicKeyRetrieval=true";
+    return pattern.formatted(
+        root.getHost(), root.getPort(), database, user[0], user.length > 1 ? user[1] : "");
   }
 
   private static String variable(String name) {

@@ -78,12 +78,13 @@ class Shop {
             TransactionalHandlerIT.Aspects.class,
             OwnTransactionIT.Handlers.class,
             StepsIT.Handlers.class,
+            PostgresIT.Handlers.class,
             HandlerIT.Handlers.class,
             ObservabilityIT.Handlers.class)
         .properties(server.properties())
         .properties(
-            "spring.datasource.url=%s&queryInterceptors=%s"
-                .formatted(server.jdbcUrl, Statements.class.getName()),
+            "spring.datasource.url=" + server.jdbcUrl,
+            "spring.datasource.driver-class-name=" + Statements.class.getName(),
             "spring.datasource.hikari.maximum-pool-size=4",
             "spring.datasource.hikari.connection-timeout=5000",
             "spring.jackson.property-naming-strategy=SNAKE_CASE",

@@ -201,7 +201,8 @@ class StepsIT {
   void eachStepCommitsOnceWithItsWrites(String handler, String library) throws Exception {
     String id = schedule(handler, library, "flow");
     assertThat(server.firstAttempt(id).outcome()).isEqualTo("suspended");
-    assertThat(Statements.of(id)).startsWith("begin", "write", "mark", "step", "commit", "end");
+    assertThat(Statements.of(id))
+        .startsWith(Statements.committed("begin", "write", "mark", "step"));
     assertThat(server.effects(id)).isEqualTo(2);
     tasks.signal(id, "answer", "yes");
     assertThat(tasks.waitForResult(id, String.class, LONG)).contains("wrote yes");

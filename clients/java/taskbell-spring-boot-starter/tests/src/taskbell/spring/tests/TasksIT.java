@@ -143,7 +143,7 @@ class TasksIT {
         "jdbcManager",
         status -> {
           var jdbc = Shop.bean(JdbcTemplate.class);
-          jdbc.execute("START TRANSACTION READ ONLY");
+          jdbc.execute((Server.IS_POSTGRES ? "SET" : "START") + " TRANSACTION READ ONLY");
           assertThatExceptionOfType(DataAccessException.class).isThrownBy(() -> save(tasks, "x"));
         });
   }

@@ -71,7 +71,11 @@ class TransactionalHandlerIT {
         case "inner-failure" -> swallow(other::fail);
         case "duplicate" -> {
           write(plan.library(), run.taskId(), run);
-          jdbc.update("INSERT IGNORE INTO effect VALUES (?, ?)", run.taskId(), run.taskId());
+          String sql =
+              Server.IS_POSTGRES
+                  ? "INSERT INTO effect VALUES (?, ?) ON CONFLICT DO NOTHING"
+                  : "INSERT IGNORE INTO effect VALUES (?, ?)";
+          jdbc.update(sql, run.taskId(), run.taskId());
           write(plan.library(), run.taskId(), run);
         }
         case "disconnect-at-commit" -> register(disconnectAtCommit());
@@ -153,11 +157,15 @@ class TransactionalHandlerIT {
     }
 
     private TransactionSynchronization disconnectAtCommit() {
-      long connection = jdbc.queryForObject("SELECT CONNECTION_ID()", Long.class);
+      String sql =
+          Server.IS_POSTGRES
+              ? "SELECT 'SELECT pg_terminate_backend(' || pg_backend_pid() || ', 60000)'"
+              : "SELECT CONCAT('KILL ', CONNECTION_ID())";
+      String kill = jdbc.queryForObject(sql, String.class);
       return new TransactionSynchronization() {
         @Override
         public void beforeCompletion() {
-          Server.get().jdbc.execute("KILL " + connection);
+          Server.get().jdbc.execute(kill);
         }
       };
     }
@@ -246,7 +254,7 @@ class TransactionalHandlerIT {
   void theMarkIsTheLastStatementBeforeTheCommit(String library) {
     String id = schedule(library, "return");
     assertThat(server.firstAttempt(id).outcome()).isEqualTo("succeeded");
-    assertThat(Statements.of(id)).containsExactly("begin", "write", "mark", "commit", "end");
+    assertThat(Statements.of(id)).containsExactly(Statements.committed("begin", "write", "mark"));
     assertThat(server.effects(id)).isOne();
   }
 
@@ -309,7 +317,7 @@ class TransactionalHandlerIT {
     String id = schedule("jpa", "event");
     server.firstAttempt(id);
     assertThat(Statements.of(id))
-        .containsExactly("begin", "write", "write", "mark", "commit", "end");
+        .containsExactly(Statements.committed("begin", "write", "write", "mark"));
   }
 
   @Test
@@ -336,7 +344,7 @@ class TransactionalHandlerIT {
     server.insert(type);
     assertThat(server.firstAttempt(type).outcome()).isEqualTo("succeeded");
     assertThat(Statements.of(type))
-        .endsWith("write", "mark", "commit", "end")
+        .endsWith(Statements.committed("write", "mark"))
         .containsOnlyOnce("mark");
     assertThat(server.effects(type)).isOne();
   }

@@ -20,8 +20,8 @@ final class TaskTable extends ScheduledTasks {
 
   private static final int PAUSED = 2;
   private static final String QUERY =
-      "SELECT id, type, dataMap, contextMap, options, CAST(createTime AS CHAR) AS created, "
-          + "CAST(nextTriggerTime AS CHAR) AS due, cronString, timeZoneId, mutexId, canaryVersion, "
+      "SELECT id, type, dataMap, contextMap, options, %s AS created, "
+          + "%s AS due, cronString, timeZoneId, mutexId, canaryVersion, "
           + "priority, groupId, status, "
           + "(SELECT value FROM TaskSetting WHERE name = 'column_time_zone') AS columnZone "
           + "FROM Task ORDER BY createTime, id";
@@ -35,7 +35,7 @@ final class TaskTable extends ScheduledTasks {
 
   @Override
   public List<ScheduledTask> all() {
-    return query(QUERY, TaskTable::read);
+    return query(QUERY.formatted(asText("createTime"), asText("nextTriggerTime")), TaskTable::read);
   }
 
   @Override
@@ -47,9 +47,13 @@ final class TaskTable extends ScheduledTasks {
 
   @Override
   Instant now() {
-    String now = isSqlite() ? "strftime('%Y-%m-%d %H:%M:%f', 'now')" : "UTC_TIMESTAMP(6)";
-    return query("SELECT CAST(" + now + " AS CHAR)", row -> time(row.getString(1), ZoneOffset.UTC))
-        .get(0);
+    String now =
+        switch (product()) {
+          case "PostgreSQL" -> "clock_timestamp()";
+          case "SQLite" -> "strftime('%Y-%m-%d %H:%M:%f', 'now')";
+          default -> "UTC_TIMESTAMP(6)";
+        };
+    return query("SELECT " + asText(now), row -> time(row.getString(1), ZoneOffset.UTC)).get(0);
   }
 
   /** MySQL's {@code createTime} has whole seconds. */
@@ -58,9 +62,15 @@ final class TaskTable extends ScheduledTasks {
     return Duration.ofSeconds(1);
   }
 
-  private boolean isSqlite() {
+  private String asText(String time) {
+    return product().equals("PostgreSQL")
+        ? "to_char(timezone('UTC', " + time + "), 'YYYY-MM-DD HH24:MI:SS.US')"
+        : "CAST(" + time + " AS CHAR)";
+  }
+
+  private String product() {
     try {
-      return connection.getMetaData().getDatabaseProductName().equals("SQLite");
+      return connection.getMetaData().getDatabaseProductName();
     } catch (SQLException error) {
       throw unreadable(error);
     }

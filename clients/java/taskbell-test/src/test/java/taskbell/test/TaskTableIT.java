@@ -2,6 +2,7 @@ package taskbell.test;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.net.URI;
 import java.nio.file.Path;
@@ -15,8 +16,10 @@ import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Nested;
+import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestInstance;
 import org.junit.jupiter.api.io.TempDir;
+import taskbell.Run;
 import taskbell.Tasks;
 
 class TaskTableIT {
@@ -24,10 +27,10 @@ class TaskTableIT {
   abstract static class OnDatabase extends TasksContract {
     Connection connection;
 
-    void migrate(String url) throws Exception {
+    void migrate(String url, String zone) throws Exception {
       var command =
           new ProcessBuilder(
-              variable("TASKBELL_TEST_SERVER"), "migrate", "--column-time-zone=+08:00");
+              variable("TASKBELL_TEST_SERVER"), "migrate", "--column-time-zone=" + zone);
       command.environment().keySet().removeIf(key -> key.startsWith("TASKBELL_"));
       command.environment().put("TASKBELL_DATABASE_URL", url);
       Process process = command.redirectErrorStream(true).start();
@@ -55,7 +58,7 @@ class TaskTableIT {
     void create(@TempDir Path folder) throws Exception {
       Path file = folder.resolve("app.db");
       connection = DriverManager.getConnection("jdbc:sqlite:" + file);
-      migrate("sqlite://" + file);
+      migrate("sqlite://" + file, "+08:00");
     }
   }
 
@@ -66,20 +69,72 @@ class TaskTableIT {
     @BeforeAll
     void create() throws Exception {
       URI server = URI.create(variable("TASKBELL_TEST_MYSQL_URL"));
-      String[] login = (server.getUserInfo() + ":").split(":", -1);
-      String address = server.getAuthority().replaceFirst(".*@", "");
+      String[] login = login(server);
       String url =
           "jdbc:mariadb://%s/%s?createDatabaseIfNotExist=true&allowPublicKeyRetrieval=true";
-      connection = DriverManager.getConnection(url.formatted(address, name), login[0], login[1]);
-      migrate(server.resolve("/" + name).toString());
+      connection =
+          DriverManager.getConnection(url.formatted(address(server), name), login[0], login[1]);
+      migrate(server.resolve("/" + name).toString(), "+08:00");
     }
 
     @AfterAll
     void drop() throws SQLException {
-      try (Statement statement = connection.createStatement()) {
-        statement.execute("DROP DATABASE " + name);
+      execute(connection, "DROP DATABASE " + name);
+    }
+  }
+
+  @Nested
+  class OnPostgres extends OnDatabase {
+    private final String name = "kit_" + UUID.randomUUID().toString().replace("-", "");
+    private final URI server = URI.create(variable("TASKBELL_TEST_POSTGRES_URL"));
+
+    @BeforeAll
+    void create() throws Exception {
+      administer("CREATE DATABASE " + name);
+      connection = connect(name);
+      execute(connection, "SET TIME ZONE 'America/St_Johns'");
+      migrate(server.resolve("/" + name).toString(), "+00:00");
+    }
+
+    @AfterAll
+    void drop() throws SQLException {
+      connection.close();
+      administer("DROP DATABASE " + name + " WITH (FORCE)");
+    }
+
+    @Test
+    void aHandlerThatSwallowsAnSqlErrorFailsAsOnAServer() {
+      Run.Work<SQLException> work =
+          () -> assertThatThrownBy(() -> execute(connection, "SELECT missing"));
+      RunReport report =
+          TestRun.of(new CloseOrder(7)).execute(run -> run.inTransaction(connection, work));
+      assertThat(report.outcome()).isEqualTo("failed");
+    }
+
+    private void administer(String sql) throws SQLException {
+      try (Connection admin = connect("postgres")) {
+        execute(admin, sql);
       }
     }
+
+    private Connection connect(String database) throws SQLException {
+      String url = "jdbc:postgresql://%s/%s".formatted(address(server), database);
+      return DriverManager.getConnection(url, login(server)[0], login(server)[1]);
+    }
+  }
+
+  private static void execute(Connection connection, String sql) throws SQLException {
+    try (Statement statement = connection.createStatement()) {
+      statement.execute(sql);
+    }
+  }
+
+  private static String[] login(URI server) {
+    return (server.getUserInfo() + ":").split(":", -1);
+  }
+
+  private static String address(URI server) {
+    return server.getAuthority().replaceFirst(".*@", "");
   }
 
   private static String variable(String name) {
