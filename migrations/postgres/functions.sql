@@ -72,3 +72,15 @@ BEGIN
 EXCEPTION WHEN SQLSTATE 'TB001' THEN
   RETURN drawn;
 END $$;
+
+-- PostgreSQL keeps no time of a table's creation, but restoring a dump refreshes this.
+CREATE MATERIALIZED VIEW TaskCreated AS SELECT clock_timestamp() AS at;
+GRANT SELECT ON TaskCreated TO PUBLIC;
+
+-- A dump of the schema alone leaves the view without a row.
+CREATE FUNCTION taskbell_created() RETURNS timestamptz LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN (SELECT at FROM TaskCreated);
+EXCEPTION WHEN object_not_in_prerequisite_state THEN
+  RETURN NULL;
+END $$;

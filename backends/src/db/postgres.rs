@@ -203,7 +203,8 @@ impl Engine for PostgresEngine {
             "SELECT concat(pg_relation_filenode('{table}'), ' ', \
              extract(epoch FROM pg_postmaster_start_time())), \
              CAST(extract(epoch FROM clock_timestamp() - \
-             GREATEST(pg_postmaster_start_time(), pg_last_xact_replay_timestamp())) AS bigint)"
+             GREATEST(taskbell_created(), pg_postmaster_start_time(), \
+             pg_last_xact_replay_timestamp())) AS bigint)"
         ))
     }
 

@@ -4,7 +4,7 @@ use super::LOCK_CLASS;
 use crate::catalog::{MIGRATION_TABLE, MIGRATIONS, Step};
 use crate::definition::Table;
 
-/// A function, a sequence or an index.
+/// A function, a sequence, a view or an index.
 pub struct Object {
     pub kind: String,
     pub name: String,
@@ -54,7 +54,7 @@ pub fn shared_objects() -> Vec<Object> {
 
 fn object(sql: &str) -> Option<Object> {
     let line = sql.lines().find_map(|line| line.strip_prefix("CREATE "))?;
-    let mut words = line.split([' ', '(', ';']);
+    let mut words = line.trim_start_matches("MATERIALIZED ").split([' ', '(', ';']);
     let (kind, name) = (words.next()?.to_lowercase(), words.next()?.into());
     Some(Object { kind, name, sql: sql.trim().into() })
 }

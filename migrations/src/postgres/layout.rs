@@ -21,6 +21,7 @@ pub fn query() -> String {
          SELECT 'index', x.relname FROM pg_class AS c JOIN pg_index AS i ON i.indrelid = c.oid \
            JOIN pg_class AS x ON x.oid = i.indexrelid WHERE {tables} AND i.indisvalid;
          SELECT 'sequence', c.relname FROM pg_class AS c WHERE {tables} AND c.relkind = 'S';
+         SELECT 'view', c.relname FROM pg_class AS c WHERE {tables} AND c.relkind = 'm';
          SELECT 'function', proname FROM pg_proc \
            WHERE pronamespace = {SCHEMA} AND proname LIKE 'taskbell%'"
     )
