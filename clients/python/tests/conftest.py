@@ -1,4 +1,4 @@
-"""One server with an app on MySQL and one on SQLite, and a worker for each."""
+"""One server with an app on each engine, and a worker for each."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 import django
 import pytest
 from django.conf import settings
-from support.apps import TOKEN, App, mysql_connection, wait_for
+from support.apps import TOKEN, App, mysql_connection, postgres_connection, wait_for
 from support.clients import ASYNC_CLIENTS, CLIENTS, django_settings
 
 import taskbell
@@ -19,15 +19,23 @@ import taskbell
 def apps(tmp_path_factory):
     program, folder = os.environ["TASKBELL_TEST_SERVER"], tmp_path_factory.mktemp("server")
     name = f"taskbell_python_{secrets.token_hex(6)}"
-    apps = {"mysql": App("mysql", name), "sqlite": App("sqlite", str(folder / "app.db"))}
+    apps = {engine: App(engine, name) for engine in ("mysql", "postgres")}
+    apps["sqlite"] = App("sqlite", str(folder / "app.db"))
     # With polls this rare, a task runs in time only if its wake-up arrives.
     variables = {"TASKBELL_LISTEN": "127.0.0.1:0", "TASKBELL_POLL_INTERVAL": "1m"}
     for app in apps.values():
         prefix = f"TASKBELL_APPS__{app.engine.upper()}__"
         variables[prefix + "DATABASE_URL"] = app.url(app.engine)
-        variables[prefix + "COLUMN_TIME_ZONE"] = "+08:00"
+        variables[prefix + "COLUMN_TIME_ZONE"] = app.column_zone
         variables[prefix + "GATEWAY_TOKEN"] = TOKEN
+    variables["TASKBELL_APPS__POSTGRES__DATABASE_URL"] += "?search_path=jobs"
     with ExitStack() as stack:
+        postgres = stack.enter_context(postgres_connection(autocommit=True))
+        postgres.execute(f"CREATE DATABASE {name}")
+        stack.callback(postgres.execute, f"DROP DATABASE {name} WITH (FORCE)")
+        postgres.execute(f"ALTER DATABASE {name} SET search_path = jobs")
+        postgres.execute(f"ALTER DATABASE {name} SET TimeZone = 'America/St_Johns'")
+        apps["postgres"].sql("CREATE SCHEMA jobs")
         admin = stack.enter_context(closing(mysql_connection())).cursor()
         admin.execute(f"CREATE DATABASE {name} CHARACTER SET utf8mb4")
         stack.callback(admin.execute, f"DROP DATABASE {name}")
@@ -57,6 +65,11 @@ def use(app):
 @pytest.fixture
 def mysql(apps):
     return use(apps["mysql"])
+
+
+@pytest.fixture
+def postgres(apps):
+    return use(apps["postgres"])
 
 
 @pytest.fixture

@@ -69,7 +69,11 @@ def test_a_block_refuses_a_commit_a_mark_a_lone_checkpoint_and_another_block(cli
     assert client.app.ids() == ["a"]
 
 
-@pytest.mark.parametrize("client", ["pymysql", "mysqlclient-dict", "connector"], indirect=True)
+@pytest.mark.parametrize(
+    "client",
+    ["pymysql", "mysqlclient-dict", "connector", "psycopg-dict-raw", "psycopg2-dict"],
+    indirect=True,
+)
 def test_a_driver_cannot_commit_inside_a_block(client):
     def handler(run):
         with run.transaction(client.connection):
@@ -94,7 +98,7 @@ def test_a_commit_that_sqlite3_lets_through_is_not_retried(client, taskbell_kit)
     assert taskbell_kit.run(worker, "job").outcome == "gave_up"
 
 
-@pytest.mark.parametrize("client", ["pymysql"], indirect=True)
+@pytest.mark.parametrize("client", ["pymysql", "psycopg-dict-raw"], indirect=True)
 def test_an_attempt_cannot_commit_the_block_of_another(client):
     others = []
 

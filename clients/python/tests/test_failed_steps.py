@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from support.clients import CLIENTS, Alchemy, Effect, insert
 
 LOST = "step `fails`: its failure rolled back the writes before it"
-WITHOUT_DJANGO = [name for name in CLIENTS if "django" not in name]
+WITHOUT_BLOCKS = [name for name in CLIENTS if "django" not in name and "blocks" not in name]
 
 
 def fail(run, client, work):
@@ -48,9 +48,14 @@ def test_only_an_async_works_writes_are_rolled_back(async_client):
     assert async_client.app.ids() == ["before"]
 
 
-@pytest.mark.parametrize("scheme", ["mysql+pymysql", "sqlite"])
-def test_a_session_keeps_its_earlier_objects_if_the_works_cannot_be_flushed(request, scheme):
-    app = request.getfixturevalue(scheme.split("+")[0])
+@pytest.mark.parametrize(
+    ("engine", "scheme"),
+    [("mysql", "mysql+pymysql"), ("postgres", "postgresql+psycopg"), ("sqlite", "sqlite")],
+)
+def test_a_session_keeps_its_earlier_objects_if_the_works_cannot_be_flushed(
+    request, engine, scheme
+):
+    app = request.getfixturevalue(engine)
     app.sql(insert("taken"))
 
     def handler(run):
@@ -66,7 +71,7 @@ def test_a_session_keeps_its_earlier_objects_if_the_works_cannot_be_flushed(requ
     assert app.ids() == ["before", "next", "taken"]
 
 
-@pytest.mark.parametrize("client", WITHOUT_DJANGO, indirect=True)
+@pytest.mark.parametrize("client", WITHOUT_BLOCKS, indirect=True)
 def test_an_attempt_that_has_lost_its_earlier_writes_cannot_succeed(client):
     def handler(run):
         client.execute(insert("before"))
@@ -80,7 +85,7 @@ def test_an_attempt_that_has_lost_its_earlier_writes_cannot_succeed(client):
     assert (ended.outcome, LOST in ended.error, client.app.ids()) == ("failed", True, [])
 
 
-@pytest.mark.parametrize("client", WITHOUT_DJANGO, indirect=True)
+@pytest.mark.parametrize("client", WITHOUT_BLOCKS, indirect=True)
 def test_a_handler_with_no_earlier_writes_goes_on_whatever_the_work_did(client):
     def handler(run):
         client.execute(insert("committed"))

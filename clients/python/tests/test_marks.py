@@ -15,13 +15,12 @@ from mysql import connector
 from sqlalchemy import text
 from sqlalchemy.orm import Session
 from support.apps import mysql_connection, wait_for
-from support.clients import Alchemy, DbApi, Django, Effect, connect, insert
+from support.clients import Alchemy, DbApi, Effect, connect, insert
+from support.locks import LOCKS, identity
 
 from taskbell import AlreadyCompleted, Cancelled
 
-# Tells how many named locks the connection had.
-LOCKS = "SELECT RELEASE_ALL_LOCKS()"
-CONNECTION_ID = "SELECT CONNECTION_ID()"
+SCHEMES = {"mysql": "mysql+pymysql", "postgres": "postgresql+psycopg"}
 
 
 def delete_task(app, run):
@@ -29,21 +28,24 @@ def delete_task(app, run):
 
 
 def test_a_block_commits_or_rolls_back_and_leaves_no_lock(client):
-    is_mysql = client.app.engine == "mysql"
+    engine = client.app.engine
 
     def handler(run):
         connection = client.connection
-        first = is_mysql and client.scalar(CONNECTION_ID)
+        first = client.scalar(identity(engine))
 
         def check_no_lock():
-            assert not is_mysql or client.scalar(f"{CONNECTION_ID} + RELEASE_ALL_LOCKS()") == first
+            # PgBouncer chooses the session.
+            has_same_session = engine == "mysql"
+            assert client.scalar(identity(engine)) == first or not has_same_session
+            assert client.scalar(LOCKS[engine]) == 0
 
         with suppress(ZeroDivisionError), run.transaction(connection):
             client.execute(insert("undone"))
             raise ZeroDivisionError
         check_no_lock()
         with run.transaction(connection, checkpoint=1):
-            assert not is_mysql or client.scalar(LOCKS) == 1
+            assert engine == "sqlite" or client.scalar(LOCKS[engine]) == 1
         with run.transaction(connection, checkpoint=1):
             client.execute(insert("a"))
         check_no_lock()
@@ -84,7 +86,7 @@ def test_a_later_commit_cannot_save_the_writes_of_a_refused_mark(client):
         with client.atomic():
             client.execute(insert("outer"))
             try:
-                with client.atomic() if isinstance(client, Django) else nullcontext():
+                with client.atomic() if client.has_blocks else nullcontext():
                     client.execute(insert("inner"))
                     run.complete(client.connection)
             except Cancelled as error:
@@ -171,24 +173,27 @@ def test_a_session_is_flushed_before_the_mark(mysql):
 
 
 @pytest.mark.parametrize("open", [Session, connect])
-def test_sqlalchemy_cannot_commit_or_keep_the_lock_inside_a_block(mysql, open):
+@pytest.mark.parametrize("engine", SCHEMES)
+def test_sqlalchemy_cannot_commit_or_keep_the_lock_inside_a_block(request, engine, open):
+    app = request.getfixturevalue(engine)
+
     def handler(run):
         connection = client.connection
         with pytest.raises(RuntimeError, match="do not commit"), run.transaction(connection):
             client.execute(insert("early"))
             connection.commit()
-        assert client.scalar(LOCKS) == 0
+        assert client.scalar(LOCKS[engine]) == 0
         with pytest.raises(RuntimeError, match="transaction ended"), run.transaction(connection):
             connection.rollback()
             client.execute(insert("late"))
-        assert client.scalar(LOCKS) == 0
+        assert client.scalar(LOCKS[engine]) == 0
         with run.transaction(connection), connection.begin_nested():
             client.execute(insert("a"))
-        assert client.scalar(LOCKS) == 0
+        assert client.scalar(LOCKS[engine]) == 0
 
-    with closing(Alchemy("mysql+pymysql", open, mysql)) as client:
-        mysql.succeed(handler)
-    assert mysql.ids() == ["a"]
+    with closing(Alchemy(SCHEMES[engine], open, app)) as client:
+        app.succeed(handler)
+    assert app.ids() == ["a"]
 
 
 def test_a_block_must_be_djangos_outermost(mysql):
@@ -225,7 +230,7 @@ def test_async_blocks_and_marks(async_client):
                     raise ZeroDivisionError
             async with run.transaction(connection, checkpoint=1):
                 await connection.execute(text(insert("a")))
-            assert app.engine == "sqlite" or await connection.scalar(text(LOCKS)) == 0
+            assert await connection.scalar(text(LOCKS[app.engine])) == 0
             await run.acheckpoint(2, connection=connection)
             await connection.commit()
             await connection.execute(text(insert("b")))
@@ -241,9 +246,7 @@ def test_a_refused_async_block_rolls_back_and_keeps_its_connection(async_client)
 
     async def handler(run):
         async with async_client.connect() as connection:
-            probe = (
-                "SELECT 1" if app.engine == "sqlite" else f"{CONNECTION_ID} + RELEASE_ALL_LOCKS()"
-            )
+            probe = identity(app.engine)
             first = await connection.scalar(text(probe))
             delete_task(app, run)
             with suppress(Cancelled, asyncio.CancelledError):
@@ -277,7 +280,7 @@ def test_cancelling_an_async_block_at_any_point_leaves_no_lock(async_client):
                     await asyncio.sleep(0)
                 assert task.cancelled()
                 assert not connection.in_transaction()
-                assert app.engine == "sqlite" or await connection.scalar(text(LOCKS)) == 0
+                assert await connection.scalar(text(LOCKS[app.engine])) == 0
 
     app.succeed(handler)
     assert "0" not in app.ids()

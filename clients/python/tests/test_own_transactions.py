@@ -1,4 +1,4 @@
-"""A mark in a handler's own MySQL transaction commits all of its writes, and no others."""
+"""A mark in a handler's own transaction commits all of its writes, and no others."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -8,9 +8,11 @@ import pytest
 from mysql import connector
 from sqlalchemy.orm import Session
 from support.clients import ON_MYSQL, Alchemy, DbApi, Effect, insert, lose_a_deadlock
-from support.locks import holder
+from support.locks import LOCKS, holder
 
 DRIVERS = [name for name in ON_MYSQL if not name.startswith(("sqlalchemy", "django"))]
+DRIVERS += ["psycopg-dict-raw", "psycopg2-dict"]
+PLAIN = ["pymysql", "psycopg-dict-raw"]
 
 
 @pytest.mark.parametrize("client", ON_MYSQL, indirect=True)
@@ -74,7 +76,7 @@ def test_the_next_attempt_does_not_commit_the_writes_of_a_failed_one(client):
         client.connection.commit()
 
     assert client.app.run(fail).outcome == "failed"
-    assert client.scalar("SELECT RELEASE_ALL_LOCKS()") == 0
+    assert client.scalar(LOCKS[client.app.engine]) == 0
     client.app.succeed(succeed)
     assert client.app.ids() == ["a"]
 
@@ -97,7 +99,7 @@ def test_a_kept_session_does_not_lose_the_write_that_a_failed_attempt_flushed(my
     assert mysql.ids() == ["b"]
 
 
-@pytest.mark.parametrize("client", ["pymysql", "django"], indirect=True)
+@pytest.mark.parametrize("client", [*PLAIN, "django", "django-postgres"], indirect=True)
 def test_a_mark_leaves_the_apps_savepoints_as_they_are(client):
     def handler(run):
         client.execute("TRUNCATE effect")
@@ -136,7 +138,7 @@ def test_writes_in_autocommit_get_no_statement_between_them(mysql):
     assert mysql.ids() == ["2", "a", "b"]
 
 
-@pytest.mark.parametrize("client", ["pymysql"], indirect=True)
+@pytest.mark.parametrize("client", PLAIN, indirect=True)
 def test_a_bad_checkpoint_leaves_the_transaction_usable(client):
     def handler(run):
         client.execute(insert("a"))
@@ -151,7 +153,7 @@ def test_a_bad_checkpoint_leaves_the_transaction_usable(client):
     assert client.app.ids() == ["a"]
 
 
-@pytest.mark.parametrize("client", ["pymysql"], indirect=True)
+@pytest.mark.parametrize("client", PLAIN, indirect=True)
 def test_attempts_that_share_a_transaction_both_commit_nothing(client):
     others = []
 
@@ -170,7 +172,7 @@ def test_attempts_that_share_a_transaction_both_commit_nothing(client):
     assert client.app.ids() == []
 
 
-@pytest.mark.parametrize("client", ["pymysql"], indirect=True)
+@pytest.mark.parametrize("client", PLAIN, indirect=True)
 def test_another_thread_needs_a_block_or_the_handlers_context(client):
     def mark(run, id):
         client.execute(insert(id))

@@ -16,15 +16,20 @@ from sqlalchemy.orm import Session, sessionmaker
 from support.apps import mysql_connection, wait_for
 
 import taskbell
-from taskbell import Task, _store
+from taskbell import Task, _schema
 
 LATER = datetime(2040, 1, 1, 0, 0, 0, 1, tzinfo=timezone.utc)
 DATA = {"text": "100% '对账' \\ :name ? %s 😀"}
 
 
 def column(app, name, id):
-    [(value,)] = app.sql(f"SELECT CAST({name} AS CHAR) FROM Task WHERE id = '{id}'")
+    [(value,)] = app.sql(f"SELECT {name} FROM Task WHERE id = '{id}'")
     return value
+
+
+def due_time(app, id):
+    time = column(app, "nextTriggerTime", id)
+    return time if app.engine == "postgres" else datetime.fromisoformat(f"{time}+08:00")
 
 
 def test_a_task_exists_only_if_its_transaction_commits(client):
@@ -40,8 +45,8 @@ def test_a_task_exists_only_if_its_transaction_commits(client):
         assert client.app.ids("Task") == []
     assert client.app.ids("Task") == ["a", "b"]
     assert json.loads(column(client.app, "dataMap", "a")) == DATA
-    assert column(client.app, "nextTriggerTime", "a") == "2040-01-01 08:00:00.001"
-    due = datetime.fromisoformat(column(client.app, "nextTriggerTime", "b") + "+08:00")
+    assert due_time(client.app, "a") == LATER.replace(microsecond=1000)
+    due = due_time(client.app, "b")
     assert timedelta(minutes=59) < due - datetime.now(timezone.utc) <= timedelta(hours=1)
 
 
@@ -55,7 +60,7 @@ def test_edits_report_whether_they_found_the_task(client):
         moves = [taskbell.reschedule(connection, id, at=LATER.replace(year=2041)) for id in "aab"]
         assert moves == [True, True, False]
     assert column(client.app, "groupId", "a") == "seen 0"
-    assert column(client.app, "nextTriggerTime", "a").startswith("2041")
+    assert due_time(client.app, "a") == LATER.replace(year=2041, microsecond=1000)
     with client.atomic():
         assert [taskbell.delete(connection, "a") for _ in range(2)] == [True, False]
 
@@ -68,6 +73,15 @@ def test_many_tasks_with_taken_and_repeated_ids(client):
     assert [each.id for each in saved] == ids
     assert [index for index, each in enumerate(saved) if not each.created] == [510, 520]
     assert len(client.app.ids("Task")) == 520
+
+
+def test_debounced_saves_of_one_id_keep_the_last_data_and_the_first_bound(client):
+    saves = [("a", 1, "30m"), ("b", 2, "30m"), ("a", 3, "2h")]
+    tasks = [Task("mail", data, id=id, debounce=wait, max_wait=wait) for id, data, wait in saves]
+    with client.atomic():
+        taskbell.schedule_many(client.connection, tasks)
+    assert client.app.sql("SELECT id, dataMap FROM Task ORDER BY id") == [("a", "3"), ("b", "2")]
+    assert due_time(client.app, "a") == due_time(client.app, "b")
 
 
 def test_async_calls(async_client):
@@ -150,7 +164,7 @@ def test_another_schema_is_refused(sqlite, change, remedy):
 def test_the_client_knows_its_release():
     project = (Path(__file__).parents[1] / "pyproject.toml").read_text()
     version = re.search(r'^version = "(\d+)\.(\d+)\.(\d+)', project, re.MULTILINE)
-    assert tuple(map(int, version.groups())) == _store.RELEASE
+    assert tuple(map(int, version.groups())) == _schema.RELEASE
 
 
 def test_what_is_not_a_connection_is_named(mysql):

@@ -34,8 +34,31 @@ STATEMENTS = {
     Kind.ROLLBACK: ["rollback work"],
     Kind.LEAVE_SAVEPOINT: ["ROLLBACK TO SAVEPOINT a", "RELEASE SAVEPOINT a"],
 }
+ON_POSTGRES = {
+    Kind.READ: [
+        "--why\nSELECT 1",
+        "BEGIN ISOLATION LEVEL SERIALIZABLE",
+        "SET TRANSACTION READ ONLY",
+        "LOCK TABLE a",
+    ],
+    Kind.WRITE: [
+        "SELECT a FROM b FOR NO KEY UPDATE",
+        "WITH a AS (INSERT INTO b VALUES (1) RETURNING *) SELECT * FROM a",
+        "TRUNCATE a",
+        "CREATE TABLE a (b int)",
+    ],
+    Kind.BEGIN: ["COMMIT AND CHAIN", "ROLLBACK WORK AND CHAIN"],
+    Kind.COMMIT: ["end", "COMMIT AND NO CHAIN"],
+    Kind.ROLLBACK: ["abort", "ROLLBACK TRANSACTION"],
+    Kind.LEAVE_SAVEPOINT: ["ROLLBACK TRANSACTION TO a", "RELEASE a"],
+}
 
 
 @pytest.mark.parametrize("kind", STATEMENTS)
 def test_kind_of(kind):
-    assert [sql for sql in STATEMENTS[kind] if kind_of(sql) is not kind] == []
+    assert [sql for sql in STATEMENTS[kind] if kind_of(sql, "mysql") is not kind] == []
+
+
+@pytest.mark.parametrize("kind", ON_POSTGRES)
+def test_kind_of_on_postgres(kind):
+    assert [sql for sql in ON_POSTGRES[kind] if kind_of(sql, "postgres") is not kind] == []

@@ -80,9 +80,8 @@ def test_earlier_writes_commit_with_the_first_attempts_step(client, call):
             pass
 
     assert client.app.outcomes(client.app.start(handler)) == TWO_ATTEMPTS
-    # Django has committed each write at once.
-    is_autocommit = type(client).__name__ == "Django"
-    assert client.app.ids() == ["before1", "before2"][: 1 + is_autocommit]
+    # A client with blocks has committed each write at once.
+    assert client.app.ids() == ["before1", "before2"][: 1 + client.has_blocks]
 
 
 def test_a_step_commits_nothing_once_the_run_is_taken(client):

@@ -106,6 +106,8 @@ def test_values_at_the_limits():
         ({"id": " "}, "blank"),
         ({"id": "a "}, "end in a space"),
         ({"id": "a" * 257}, "256 characters"),
+        ({"id": "a\0"}, "id: .* NUL"),
+        ({"group": "a\0"}, "group: .* NUL"),
         ({"id": 7}, "id: must be a str"),
         ({"group": "\ud800"}, "surrogate"),
         ({"canary": "v" * 21}, "20 characters"),

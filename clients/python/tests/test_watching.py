@@ -1,4 +1,4 @@
-"""A server can find the MySQL transactions that a handler opens without `run.transaction`."""
+"""A server can find the transactions that a handler opens without `run.transaction`."""
 
 import re
 from contextlib import closing, suppress
@@ -13,19 +13,21 @@ from django.db import connection as django_connection
 from mysql import connector
 from sqlalchemy import text
 from sqlalchemy.orm import Session
-from support.clients import ON_MYSQL, Alchemy, DbApi, connect, insert
-from support.locks import holder, holders
+from support.clients import ASYNC_CLIENTS, ON_MYSQL, ON_POSTGRES, Alchemy, DbApi, connect, insert
+from support.locks import CONNECTION_ID, holder, holders
+
+KILL = {"mysql": "KILL CONNECTION {}", "postgres": "SELECT pg_terminate_backend({}, 30000)"}
 
 
-@pytest.mark.parametrize("client", ON_MYSQL, indirect=True)
+@pytest.mark.parametrize("client", ON_MYSQL + ON_POSTGRES, indirect=True)
 def test_a_transaction_is_found_from_its_first_row_lock_to_its_end(client):
     app = client.app
 
     def handler(run):
         with suppress(ZeroDivisionError), client.atomic():
-            id = client.scalar("SELECT CONNECTION_ID()")
+            id = client.scalar(CONNECTION_ID[app.engine])
             assert holder(app, run) is None
-            client.scalar("SELECT COUNT(*) FROM effect FOR UPDATE")
+            client.scalar("SELECT COUNT(*) FROM (SELECT id FROM effect FOR UPDATE) AS locked")
             assert holder(app, run) == id
             raise ZeroDivisionError
         assert client.scalar("SELECT 1") == 1
@@ -33,7 +35,7 @@ def test_a_transaction_is_found_from_its_first_row_lock_to_its_end(client):
         with client.atomic():
             client.execute(insert("a"))
             client.execute(insert("b"))
-            assert holder(app, run) == id
+            assert holder(app, run) == client.scalar(CONNECTION_ID[app.engine])
             run.complete(client.connection)
         assert holder(app, run) is None
 
@@ -42,7 +44,7 @@ def test_a_transaction_is_found_from_its_first_row_lock_to_its_end(client):
 
 
 @pytest.mark.parametrize(
-    "async_client", ["aiomysql-session", "asyncmy-session", "asyncmy-connection"], indirect=True
+    "async_client", [name for name in ASYNC_CLIENTS if "sqlite" not in name], indirect=True
 )
 def test_an_async_transaction_is_found(async_client):
     app = async_client.app
@@ -51,7 +53,7 @@ def test_an_async_transaction_is_found(async_client):
         async with async_client.connect() as connection:
             for end in (connection.rollback, connection.commit):
                 await connection.execute(text(insert("a")))
-                assert holder(app, run) == await connection.scalar(text("SELECT CONNECTION_ID()"))
+                assert holder(app, run) == await connection.scalar(text(CONNECTION_ID[app.engine]))
                 await end()
                 assert holder(app, run) is None
 
@@ -59,17 +61,19 @@ def test_an_async_transaction_is_found(async_client):
     assert app.ids() == ["a"]
 
 
-@pytest.mark.parametrize("client", ON_MYSQL, indirect=True)
+@pytest.mark.parametrize("client", ON_MYSQL + ON_POSTGRES, indirect=True)
 def test_a_transaction_that_was_ended_cannot_commit(client):
     def handler(run):
         with client.atomic():
             client.execute(insert("a"))
-            killed.append(client.app.sql(f"KILL CONNECTION {int(holder(client.app, run))}"))
+            killed.append(
+                client.app.sql(KILL[client.app.engine].format(int(holder(client.app, run))))
+            )
 
     killed = []
     ended = client.app.run(handler)
     assert (ended.outcome, client.app.ids()) == ("failed", [])
-    assert re.search("OperationalError|InterfaceError", ended.error)
+    assert re.search("OperationalError|InterfaceError|AdminShutdown", ended.error)
     assert killed
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ._databases import Database, is_missing_savepoint
+from ._databases import Database, is_in_aborted_transaction, is_missing_savepoint
+from ._databases.postgres import ABORTED
 from ._errors import GiveUp
 
 IN_USE = (
@@ -57,6 +58,8 @@ def keeping_earlier_writes(database: Database) -> Iterator[None]:
     try:
         with database.nested():
             yield
+            if database.is_aborted():
+                raise RuntimeError(ABORTED)
     except BaseException:
         with suppress(Exception):
             database.write("ROLLBACK TO SAVEPOINT taskbell_block")
@@ -69,8 +72,10 @@ def require_same_transaction(database: Database) -> None:
     try:
         database.write("RELEASE SAVEPOINT taskbell_block")
     except Exception as error:
+        if is_in_aborted_transaction(error):
+            raise RuntimeError(ABORTED) from None
         if not is_missing_savepoint(error):
             raise
-        # SQLite has no deadlocks or reconnects, and sqlite3's `commit` cannot be refused. So the
-        # writes have probably committed, and each retry would repeat them.
-        raise (GiveUp if database.engine == "sqlite" else RuntimeError)(ENDED) from None
+        # Such a connection has no silent rollbacks or reconnects. So the writes have probably
+        # committed, and each retry would repeat them.
+        raise (RuntimeError if database.can_refuse_commits() else GiveUp)(ENDED) from None

@@ -29,22 +29,24 @@ def upsert_clause(engine: str) -> str:
     Unlike an INSERT and then an UPDATE, it takes the row's exclusive lock at once, so two saves
     cannot deadlock.
     """
-    if engine == "sqlite":
-        start, inserted, least = "ON CONFLICT (id) DO UPDATE SET", "excluded.{}".format, "min"
+    if engine == "mysql":
+        start, inserted = "ON DUPLICATE KEY UPDATE", "VALUES({})".format
     else:
-        start, inserted, least = "ON DUPLICATE KEY UPDATE", "VALUES({})".format, "LEAST"
+        start, inserted = "ON CONFLICT (id) DO UPDATE SET", "excluded.{}".format
+    least = "min" if engine == "sqlite" else "LEAST"
     # A burst keeps the upper bound of its first save. Servers clear it when the round opens.
     bound = (
-        "CASE WHEN debounceUntil IS NULL OR nextTriggerTime > debounceUntil OR status IN (3, 4, 5) "
-        f"THEN {inserted('debounceUntil')} ELSE debounceUntil END"
+        "CASE WHEN Task.debounceUntil IS NULL OR Task.nextTriggerTime > Task.debounceUntil "
+        f"OR Task.status IN (3, 4, 5) THEN {inserted('debounceUntil')} ELSE Task.debounceUntil END"
     )
     time = f"{least}({inserted('nextTriggerTime')}, {bound})"
     changes = [
         *(f"{column} = {inserted(column)}" for column in REPLACED),
         f"debounceUntil = {bound}",
-        f"debounceAt = CASE WHEN openRound IS NOT NULL THEN {time} END",
-        f"nextTriggerTime = CASE WHEN openRound IS NULL THEN {time} ELSE nextTriggerTime END",
+        f"debounceAt = CASE WHEN Task.openRound IS NOT NULL THEN {time} END",
+        f"nextTriggerTime = CASE WHEN Task.openRound IS NULL THEN {time} "
+        "ELSE Task.nextTriggerTime END",
         # MySQL assigns from left to right, so this must be last.
-        "status = CASE WHEN status IN (3, 4, 5) THEN 0 ELSE status END",
+        "status = CASE WHEN Task.status IN (3, 4, 5) THEN 0 ELSE Task.status END",
     ]
     return f"{start} {', '.join(changes)}"

@@ -15,8 +15,10 @@ from ._blocks import (
     reserving,
 )
 from ._data import to_json
-from ._databases import BeginAndEnd, Database, Statement, is_missing_table
+from ._databases import BeginAndEnd, Database, Statement, is_serialization_failure, postgres
+from ._databases.hooks.postgres import is_wrapped
 from ._errors import AlreadyCompleted, Cancelled, GiveUp, Suspended, WrongDatabase
+from ._mark_errors import OLD_SNAPSHOT, REMEDY, explaining_errors
 from ._open_transactions import OpenTransactions
 from ._step_row import StepRow, step_failure
 from ._values import Json
@@ -25,7 +27,6 @@ from ._watching import watch_transactions
 # Stands for "no checkpoint", because None is a valid one.
 COMPLETE: Any = object()
 
-REMEDY = "connect to the app's own database, and not to a replica"
 NO_TRANSACTION = (
     "the connection is in autocommit mode, so its writes cannot commit with the run: "
     "use `with run.transaction(connection)`, or start a transaction first"
@@ -85,7 +86,7 @@ class Marks:
                 stack.enter_context(reserving(database, block))
             with self._rolling_back(database):
                 step = block.checkpoint if isinstance(block.checkpoint, StepRow) else None
-                written = self.open.refusals if self._begin_and_end() else None
+                written = self.open.refusals if self._begin_and_end(database.engine) else None
                 has_writes = step is not None and database.may_have_writes(written)
                 if step and has_writes:
                     stack.enter_context(self._noting_lost_writes(database, step.name))
@@ -163,11 +164,13 @@ class Marks:
         if not database.has_committed:
             raise step_failure(row.name, START_NOT_COMMITTED)
 
-    def _begin_and_end(self) -> BeginAndEnd | None:
-        """Returns None if the app's database has none."""
+    def _begin_and_end(self, engine: str) -> BeginAndEnd | None:
+        """Returns None if the app's database has none, or is of another engine."""
         statements = self._attempt.gateway.statements or {}
         begin, end = statements.get("begin"), statements.get("end")
-        return (self._bind(begin), self._bind(end)) if begin and end else None
+        if not begin or statements["engine"] != engine:
+            return None
+        return self._bind(begin), self._bind(end) if end else None
 
     def _mark(self, database: Database, checkpoint: object) -> None:
         """Runs the mark. If that fails, it rolls back, so that no later commit saves the writes."""
@@ -221,16 +224,32 @@ class Marks:
 
     def _lock(self, database: Database) -> None:
         if database.engine == "sqlite":
-            with _explaining_missing_tables():
+            with explaining_errors():
                 database.lock_sqlite()
+        elif database.engine == "postgres" and not is_wrapped(postgres.driver_of(database.raw)):
+            self._execute(database, self._statements(database)["begin"], {})
 
     def _write_step(self, database: Database, row: StepRow) -> None:
         self._write(database, "step", row.parameters())
         self._execute(database, self._statements(database)["insert_step"], row.parameters())
 
     def _execute(self, database: Database, statement: Json, values: Json) -> int:
-        with _explaining_missing_tables(), self.open.activated(is_marking=True):
-            return database.write(*self._bind(statement, **values))
+        try:
+            with explaining_errors(), self.open.activated(is_marking=True):
+                return database.write(*self._bind(statement, **values))
+        except Exception as error:
+            if not is_serialization_failure(database, error):
+                raise
+            # The row may have changed because the run is no longer this worker's.
+            self._ask_state(database)
+            raise RuntimeError(OLD_SNAPSHOT) from error
+
+    def _ask_state(self, database: Database) -> Json:
+        reply = database.wait_for(self._attempt.ask_state)
+        if reply["state"] == "completed":
+            self._attempt.transaction = "committed"
+        self.check_can_commit()
+        return reply
 
     def _write(self, database: Database, kind: str, values: Json) -> None:
         def is_written(statements: Json) -> bool:
@@ -238,11 +257,7 @@ class Marks:
 
         if is_written(self._statements(database)):
             return
-        reply = database.wait_for(self._attempt.ask_state)
-        if reply["state"] == "completed":
-            self._attempt.transaction = "committed"
-        self.check_can_commit()
-        if not is_written(reply["statements"]):
+        if not is_written(self._ask_state(database)["statements"]):
             if self._attempt.transaction == "marked":
                 cause = "this transaction has completed the run already, or is in another database"
                 raise RuntimeError(cause)
@@ -277,14 +292,3 @@ def _checkpoint_json(checkpoint: object) -> str:
         return to_json("checkpoint", checkpoint)
     except ValueError as error:
         raise GiveUp(str(error)) from None
-
-
-@contextmanager
-def _explaining_missing_tables() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if is_missing_table(error):
-            cause = f"the connection's database does not have Taskbell's tables: {REMEDY}"
-            raise WrongDatabase(cause) from error
-        raise

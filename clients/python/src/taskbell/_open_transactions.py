@@ -1,4 +1,4 @@
-"""The transactions that an attempt has open on the app's MySQL database."""
+"""The transactions that an attempt has open on the app's database."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +10,8 @@ from ._databases import BeginAndEnd
 
 
 class OpenTransactions:
-    def __init__(self, begin_and_end: Callable[[], BeginAndEnd | None]) -> None:
+    def __init__(self, begin_and_end: Callable[[str], BeginAndEnd | None]) -> None:
+        # It takes the engine of a connection.
         self.begin_and_end = begin_and_end
         # For each connection that the attempt has written on, the error that a mark must raise.
         self.refusals: WeakKeyDictionary[Any, Exception | None] = WeakKeyDictionary()

@@ -10,7 +10,8 @@ from ._data import convert
 from ._databases import adapt, run_sync
 from ._durations import Duration, to_duration
 from ._errors import NoSuchTask, TaskFailed
-from ._store import Progress, explaining_missing_tables
+from ._schema import explaining_missing_tables
+from ._store import Progress
 from ._text import check_id
 from ._values import decode
 
@@ -42,6 +43,7 @@ FROM Task AS t WHERE t.id = ?
 """
 HISTORY = {
     "mysql": "TaskHistory AS h FORCE INDEX (IX_TaskHistory_task)",
+    "postgres": "TaskHistory AS h",
     "sqlite": "TaskHistory AS h",
 }
 

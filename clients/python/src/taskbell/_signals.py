@@ -3,7 +3,8 @@
 from . import _scheduling
 from ._data import to_json
 from ._databases import adapt, run_sync
-from ._store import check_charset, explaining_missing_tables
+from ._schema import explaining_missing_tables, require_table
+from ._store import check_charset
 from ._text import check_id, check_step_name
 
 INSERT = "INSERT INTO TaskSignal (taskId, name, data) VALUES (?, ?, ?)"
@@ -20,6 +21,7 @@ def signal(connection: object, id: str, name: str, data: object = None) -> None:
         _scheduling.test_store.signal(*row)
         return
     check_charset(row, database.charset, "signal")
+    require_table(database, "TaskSignal")
     with explaining_missing_tables():
         database.write(INSERT, row)
     database.wake_after_commit(is_urgent=True)

@@ -27,7 +27,7 @@ MAX_STEPS = 1000
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 # A name may pass between the kinds that have the same description.
 KINDS = {"step": "a step", "once": "a step", "delay": "a delay", "signal": "a wait for a signal"}
-IN_ATOMIC = "cannot commit inside an atomic block: move the block's writes into the step's work"
+IN_ATOMIC = "cannot commit inside an atomic or transaction block: move its writes into the step"
 
 
 class Steps:

@@ -2,20 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple, Protocol
 
-from ._databases import Database, is_duplicate_key, is_missing_table
+from ._databases import Database, Statement, is_duplicate_key, is_serialization_failure
 from ._debounce import upsert_clause
-from ._errors import WrongDatabase
+from ._schema import read_session
 from ._task import Schedule, Task
 
-RELEASE = (0, 2, 0)
-MIN_SCHEMA_VERSION = 21
 MAX_BATCH_ROWS = 500
 # Escaping can double this, and `max_allowed_packet` is 4 MiB or more by default.
 MAX_BATCH_BYTES = 512 << 10
@@ -28,11 +26,8 @@ COLUMNS = (
     *("groupId", "createTime", *SCHEDULE_COLUMNS, "debounceUntil"),
 )
 NARROW_CHARSETS = ("utf8", "utf8mb3")
+SKIP_TAKEN = "ON CONFLICT (id) DO NOTHING RETURNING id"
 IS_UNFINISHED = "COALESCE(status, 0) IN (0, 1, 2)"
-NOT_MIGRATED = (
-    "this database lacks Taskbell's tables, or has those of an older release: "
-    "connect to the app's database, and run `taskbell migrate` on it"
-)
 
 Row = tuple[object, ...]
 
@@ -68,12 +63,16 @@ class Clock:
 
     now: datetime
     zone: tzinfo
+    # Whether the columns hold instants, as on PostgreSQL, and not local times.
+    has_instants: bool
 
-    def column(self, time: datetime | None) -> str | None:
+    def column(self, time: datetime | None) -> datetime | str | None:
         if time is None:
             return None
         # Round up, so that a task never starts early.
         rounded = time + timedelta(microseconds=-time.microsecond % 1000)
+        if self.has_instants:
+            return rounded
         return rounded.astimezone(self.zone).replace(tzinfo=None).isoformat(" ", "milliseconds")
 
     def schedule_columns(self, schedule: Schedule, has_parents: bool = False) -> Row:
@@ -92,8 +91,9 @@ class Clock:
 class SqlStore:
     def __init__(self, database: Database) -> None:
         self._database = database
-        settings, now, self._charset = self._read_settings()
-        self._clock = Clock(now, _check_schema(settings))
+        self._is_postgres = database.engine == "postgres"
+        now, zone, self._charset, self._has_fixed_snapshot = read_session(database)
+        self._clock = Clock(now, zone, has_instants=self._is_postgres)
 
     def insert(self, tasks: Sequence[Task]) -> list[bool]:
         # This can refuse a task, so it comes before any write.
@@ -127,22 +127,7 @@ class SqlStore:
 
     def delete(self, id: str) -> bool:
         self._check_charset([id])
-        return self._database.write("DELETE FROM Task WHERE id = ?", [id]) > 0
-
-    def _read_settings(self) -> tuple[dict[str, str], datetime, str]:
-        database = self._database
-        with explaining_missing_tables():
-            if database.engine == "sqlite":
-                database.lock_sqlite()
-                extras, parameters = "strftime(?, 'now'), 'utf8mb4'", ["%Y-%m-%d %H:%M:%f"]
-            else:
-                extras, parameters = "CAST(UTC_TIMESTAMP(3) AS CHAR), @@character_set_client", []
-            rows = database.query(f"SELECT name, value, {extras} FROM TaskSetting", parameters)
-        if not rows:
-            raise WrongDatabase(NOT_MIGRATED)
-        _, _, now, charset = rows[0]
-        settings = {name: value for name, value, *_ in rows}
-        return settings, datetime.fromisoformat(now).replace(tzinfo=timezone.utc), charset
+        return self._write("DELETE FROM Task WHERE id = ?", [id]) > 0
 
     def _row(self, task: Task) -> Row:
         row = (
@@ -160,8 +145,10 @@ class SqlStore:
             check_charset(values, lambda: self._charset, "task")
 
     def _debounce(self, rows: list[Row]) -> list[bool]:
-        for batch in _batches(rows):
-            self._write_rows(batch, upsert_clause(self._database.engine))
+        # PostgreSQL cannot change a row twice in one statement.
+        for part in _split_at_repeated_ids(rows) if self._is_postgres else [rows]:
+            for batch in _batches(part):
+                self._write(*_insert(batch, upsert_clause(self._database.engine)))
         return [True] * len(rows)
 
     def _add_first_of_each_id(self, rows: list[Row]) -> list[bool]:
@@ -172,26 +159,46 @@ class SqlStore:
         return [row[0] in added and first[row[0]] is row for row in rows]
 
     def _add(self, rows: list[Row]) -> list[Row]:
-        """Returns the rows whose ids were free. A duplicate key undoes only its own statement."""
+        """Returns the rows whose ids were free."""
+        if self._is_postgres:
+            try:
+                with self._surviving_conflicts():
+                    ids = self._database.query(*_insert(rows, SKIP_TAKEN))
+            except Exception as error:
+                # A row that the snapshot lacks has an id, or the transaction has a real conflict.
+                # A plain INSERT tells which.
+                if not (
+                    self._has_fixed_snapshot and is_serialization_failure(self._database, error)
+                ):
+                    raise
+            else:
+                added = {id for (id,) in ids}
+                return [row for row in rows if row[0] in added]
+        return self._add_or_fail(rows)
+
+    def _add_or_fail(self, rows: list[Row]) -> list[Row]:
+        """A duplicate key undoes only its own statement."""
         try:
-            self._write_rows(rows)
+            self._write(*_insert(rows))
         except Exception as error:
             if not is_duplicate_key(error):
                 raise
         else:
             return rows
         # A SELECT of the taken ids could read an old snapshot, so try each row.
-        return [row for row in rows if self._add([row])] if len(rows) > 1 else []
+        return [row for row in rows if self._add_or_fail([row])] if len(rows) > 1 else []
 
-    def _write_rows(self, rows: list[Row], suffix: str = "") -> None:
-        placeholders = ", ".join([f"({', '.join('?' * len(COLUMNS))})"] * len(rows))
-        sql = f"INSERT INTO Task ({', '.join(COLUMNS)}) VALUES {placeholders} {suffix}"
-        self._database.write(sql, [value for row in rows for value in row])
+    def _write(self, sql: str, parameters: Sequence[object]) -> int:
+        with self._surviving_conflicts():
+            return self._database.write(sql, parameters)
+
+    def _surviving_conflicts(self) -> AbstractContextManager[None]:
+        return self._database.surviving_errors() if self._has_fixed_snapshot else nullcontext()
 
     def _update(self, id: str, changes: str, values: Row = (), condition: str = "1 = 1") -> bool:
         self._check_charset([id])
         where = f"WHERE id = ? AND {condition}"
-        if self._database.write(f"UPDATE Task SET {changes} {where}", [*values, id]) > 0:
+        if self._write(f"UPDATE Task SET {changes} {where}", [*values, id]) > 0:
             return True
         # A MySQL driver may count only the rows that changed.
         return self._database.engine == "mysql" and bool(
@@ -206,29 +213,20 @@ def check_charset(values: Sequence[object], charset: Callable[[], str], what: st
         raise ValueError(f"the {what} has a character that utf8mb3 lacks: connect with utf8mb4")
 
 
-@contextmanager
-def explaining_missing_tables() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if is_missing_table(error):
-            raise WrongDatabase(NOT_MIGRATED) from error
-        raise
+def _insert(rows: list[Row], suffix: str = "") -> Statement:
+    placeholders = ", ".join([f"({', '.join('?' * len(COLUMNS))})"] * len(rows))
+    sql = f"INSERT INTO Task ({', '.join(COLUMNS)}) VALUES {placeholders} {suffix}"
+    return sql, [value for row in rows for value in row]
 
 
-def _check_schema(settings: dict[str, str]) -> tzinfo:
-    """Returns the zone of the times in `Task`."""
-    oldest = settings.get("oldest_release", "0.0.0")
-    if tuple(map(int, re.findall("[0-9]+", oldest)[:3])) > RELEASE:
-        raise WrongDatabase(f"this database needs Taskbell {oldest} or later: upgrade the package")
-    version, zone = settings.get("schema_version", ""), settings.get("column_time_zone", "")
-    if not version.isdecimal() or int(version) < MIN_SCHEMA_VERSION or not zone:
-        raise WrongDatabase(NOT_MIGRATED)
-    try:
-        return datetime.strptime(zone, "%z").tzinfo or timezone.utc
-    except ValueError:
-        cause = f"column_time_zone in TaskSetting must be an offset such as +08:00, not {zone!r}"
-        raise WrongDatabase(cause) from None
+def _split_at_repeated_ids(rows: list[Row]) -> Iterator[list[Row]]:
+    part: dict[object, Row] = {}
+    for row in rows:
+        if row[0] in part:
+            yield list(part.values())
+            part = {}
+        part[row[0]] = row
+    yield list(part.values())
 
 
 def _batches(rows: list[Row]) -> Iterator[list[Row]]:

@@ -16,7 +16,7 @@ from ._data import to_json
 from ._debounce import check_debounce
 from ._durations import Duration, to_duration
 from ._options import check_options, whole_number
-from ._text import check_id, check_name, check_text
+from ._text import check_column, check_id, check_name
 from ._values import decode
 from ._zones import check_zone
 
@@ -118,7 +118,7 @@ class Task:
         if not self.type:
             raise ValueError("type: is blank")
         self.id = None if id is None else check_id(id)
-        self.group = None if group is None else check_text("group", group, MAX_GROUP_CHARS)
+        self.group = None if group is None else check_column("group", group, MAX_GROUP_CHARS)
         self.priority = whole_number(
             "priority", DEFAULT_PRIORITY if priority is None else priority, 0, MAX_PRIORITY
         )

@@ -41,6 +41,14 @@ def check_text(field: str, text: object, max_chars: int) -> str:
     return str.__str__(text)
 
 
+def check_column(field: str, text: object, max_chars: int) -> str:
+    """Checks text that is stored as it is, and not in JSON."""
+    checked = check_text(field, text, max_chars)
+    if "\0" in checked:
+        raise ValueError(f"{field}: {checked!r} holds a NUL, which PostgreSQL cannot store")
+    return checked
+
+
 def check_name(field: str, text: object, max_chars: int) -> str | None:
     """Returns a type, mutex or canary version trimmed, or None if it is blank."""
     if text is None:
@@ -62,7 +70,7 @@ def check_step_name(text: object) -> str:
 
 
 def check_id(id: object, field: str = "id") -> str:
-    text = check_text(field, id, MAX_ID_CHARS)
+    text = check_column(field, id, MAX_ID_CHARS)
     if not text.strip(SPACES):
         raise ValueError(f"{field}: must be 1 to {MAX_ID_CHARS} characters, and not blank")
     # MySQL ignores trailing spaces, and so would act on another task.

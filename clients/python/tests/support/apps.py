@@ -11,6 +11,7 @@ from collections import namedtuple
 from contextlib import contextmanager
 from urllib.parse import unquote, urlsplit
 
+import psycopg
 import pymysql
 
 import taskbell
@@ -40,19 +41,28 @@ def mysql_connection(**options):
     return pymysql.connect(**mysql_account(), **options)
 
 
+def postgres_url(database=None, variable="TASKBELL_TEST_POSTGRES_URL"):
+    url = urlsplit(os.environ[variable])
+    return url._replace(path=f"/{database}" if database else url.path).geturl()
+
+
+def postgres_connection(database=None, **options):
+    return psycopg.connect(postgres_url(database), **options)
+
+
 class App:
     def __init__(self, engine, database):
         self.engine = engine
         self.database = database
+        self.column_zone = "+00:00" if engine == "postgres" else "+08:00"
         self._functions = {}
         self._lock = threading.Lock()
 
     def url(self, scheme):
         if self.engine == "sqlite":
             return f"{scheme}:///{self.database}"
-        return (
-            f"{scheme}://{urlsplit(os.environ['TASKBELL_TEST_MYSQL_URL']).netloc}/{self.database}"
-        )
+        server = urlsplit(os.environ[f"TASKBELL_TEST_{self.engine.upper()}_URL"]).netloc
+        return f"{scheme}://{server}/{self.database}"
 
     def connect(self):
         """Returns a connection in autocommit mode."""
@@ -60,6 +70,8 @@ class App:
             return sqlite3.connect(
                 self.database, isolation_level=None, timeout=TIMEOUT, check_same_thread=False
             )
+        if self.engine == "postgres":
+            return postgres_connection(self.database, autocommit=True)
         return mysql_connection(database=self.database, autocommit=True)
 
     @functools.cached_property
@@ -70,7 +82,7 @@ class App:
         with self._lock:
             cursor = self.connection.cursor()
             cursor.execute(sql)
-            return [tuple(row) for row in cursor.fetchall()]
+            return [tuple(row) for row in cursor.fetchall()] if cursor.description else []
 
     def ids(self, table="effect"):
         return sorted(id for (id,) in self.sql(f"SELECT id FROM {table}"))

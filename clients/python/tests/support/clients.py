@@ -4,10 +4,14 @@ import sqlite3
 import threading
 from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
+from urllib.parse import unquote, urlsplit
 
 import mysql.connector
 import MySQLdb
 import MySQLdb.cursors
+import psycopg
+import psycopg2
+import psycopg2.extras
 import pymysql
 import pytest
 import sqlalchemy
@@ -24,7 +28,7 @@ from sqlalchemy.orm import (
 
 import taskbell
 
-from .apps import TIMEOUT, mysql_account, mysql_connection
+from .apps import TIMEOUT, mysql_account, mysql_connection, postgres_url
 
 
 class Base(DeclarativeBase):
@@ -59,10 +63,15 @@ def lose_a_deadlock(client, in_read=False):
 
 
 class DbApi:
+    # Whether a write outside `atomic` commits at once, and `atomic` can nest.
+    has_blocks = False
+
     def __init__(self, connect, app, **options):
         self.app = app
         if app.engine == "sqlite":
             self.connection = connect(app.database, timeout=TIMEOUT, check_same_thread=False)
+        elif app.engine == "postgres":
+            self.connection = connect(postgres_url(app.database), **options)
         else:
             self.connection = connect(**mysql_account(), database=app.database, **options)
 
@@ -88,6 +97,21 @@ class DbApi:
         self.connection.close()
 
 
+class PsycopgBlocks(DbApi):
+    has_blocks = True
+
+    def __init__(self, app):
+        super().__init__(psycopg.connect, app, autocommit=True)
+
+    def atomic(self):
+        return self.connection.transaction()
+
+
+def through_pgbouncer(url, **options):
+    database = urlsplit(url).path[1:]
+    return psycopg.connect(postgres_url(database, "TASKBELL_TEST_PGBOUNCER_URL"), **options)
+
+
 def sqlite_with_factories(*arguments, **options):
     connection = sqlite3.connect(*arguments, **options)
     connection.row_factory = lambda cursor, row: object()
@@ -97,6 +121,8 @@ def sqlite_with_factories(*arguments, **options):
 
 class Alchemy:
     """Its pool has one connection, so that a test sees what the next user of the pool would."""
+
+    has_blocks = False
 
     def __init__(self, scheme, open, app, **options):
         self.app = app
@@ -130,9 +156,11 @@ def scoped(engine):
 
 
 class Django(DbApi):
+    has_blocks = True
+
     def __init__(self, app):
         self.app = app
-        self._alias = "default" if app.engine == "mysql" else "sqlite"
+        self._alias = "default" if app.engine == "mysql" else app.engine
 
     @property
     def connection(self):
@@ -145,12 +173,21 @@ class Django(DbApi):
 def django_settings(apps):
     account = {name.upper(): value for name, value in mysql_account().items()}
     sqlite = {"ENGINE": "django.db.backends.sqlite3", "OPTIONS": {"timeout": TIMEOUT}}
+    postgres = urlsplit(postgres_url())
     return {
         "default": {
             "ENGINE": "django.db.backends.mysql",
             "NAME": apps["mysql"].database,
             "OPTIONS": {"charset": "utf8mb4"},
             **account,
+        },
+        "postgres": {
+            "ENGINE": "django.db.backends.postgresql",
+            "NAME": apps["postgres"].database,
+            "HOST": postgres.hostname,
+            "PORT": postgres.port,
+            "USER": postgres.username,
+            "PASSWORD": unquote(postgres.password or ""),
         },
         "sqlite": {**sqlite, "NAME": apps["sqlite"].database},
         "other": {**sqlite, "NAME": ":memory:"},
@@ -177,6 +214,7 @@ def connect(engine):
     return engine.connect()
 
 
+ODD_SESSION = "-c DateStyle=SQL,DMY -c standard_conforming_strings=off -c TimeZone=Asia/Kathmandu"
 CLIENTS = {
     "pymysql": ("mysql", partial(DbApi, pymysql.connect)),
     "pymysql-dict-matched": (
@@ -201,19 +239,47 @@ CLIENTS = {
         "mysql",
         partial(DbApi, mysql.connector.connect, use_pure=True, raw=True),
     ),
+    "psycopg-dict-raw": (
+        "postgres",
+        partial(
+            DbApi,
+            psycopg.connect,
+            row_factory=psycopg.rows.dict_row,
+            cursor_factory=psycopg.RawCursor,
+            options=ODD_SESSION,
+        ),
+    ),
+    "psycopg-blocks": ("postgres", PsycopgBlocks),
+    "psycopg-pgbouncer": ("postgres", partial(DbApi, through_pgbouncer, prepare_threshold=None)),
+    "psycopg2-dict": (
+        "postgres",
+        partial(
+            DbApi,
+            psycopg2.connect,
+            connection_factory=psycopg2.extras.RealDictConnection,
+            options=ODD_SESSION,
+        ),
+    ),
     "sqlite3": ("sqlite", partial(DbApi, sqlite3.connect)),
     "sqlite3-factories": ("sqlite", partial(DbApi, sqlite_with_factories)),
     "sqlalchemy-connection": ("mysql", partial(Alchemy, "mysql+mysqlconnector", connect)),
     "sqlalchemy-session": ("mysql", partial(Alchemy, "mysql+pymysql", Session)),
     "sqlalchemy-scoped": ("mysql", partial(Alchemy, "mysql+mysqldb", scoped)),
+    "sqlalchemy-psycopg": ("postgres", partial(Alchemy, "postgresql+psycopg", Session)),
+    "sqlalchemy-psycopg2": ("postgres", partial(Alchemy, "postgresql+psycopg2", connect)),
     "sqlalchemy-sqlite": ("sqlite", partial(Alchemy, "sqlite", Session)),
     "django": ("mysql", Django),
+    "django-postgres": ("postgres", Django),
     "django-sqlite": ("sqlite", Django),
 }
 ON_MYSQL = [name for name, (engine, _) in CLIENTS.items() if engine == "mysql"]
+ON_POSTGRES = [name for name, (engine, _) in CLIENTS.items() if engine == "postgres"]
 ASYNC_CLIENTS = {
     "aiomysql-session": ("mysql", partial(AsyncAlchemy, "mysql+aiomysql", AsyncSession)),
     "asyncmy-session": ("mysql", partial(AsyncAlchemy, "mysql+asyncmy", AsyncSession)),
     "asyncmy-connection": ("mysql", partial(AsyncAlchemy, "mysql+asyncmy", connect)),
+    "asyncpg-session": ("postgres", partial(AsyncAlchemy, "postgresql+asyncpg", AsyncSession)),
+    "psycopg-connection": ("postgres", partial(AsyncAlchemy, "postgresql+psycopg", connect)),
     "aiosqlite-session": ("sqlite", partial(AsyncAlchemy, "sqlite+aiosqlite", AsyncSession)),
 }
+ASYNC_ON_POSTGRES = [name for name, (engine, _) in ASYNC_CLIENTS.items() if engine == "postgres"]

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from . import postgres
 from .base import (
     BeginAndEnd,
     Database,
     Statement,
     is_duplicate_key,
+    is_in_aborted_transaction,
     is_missing_savepoint,
     is_missing_table,
+    is_serialization_failure,
 )
 from .dbapi import DbApi
 
@@ -19,16 +22,22 @@ __all__ = [
     "Statement",
     "adapt",
     "is_duplicate_key",
+    "is_in_aborted_transaction",
     "is_missing_savepoint",
     "is_missing_table",
+    "is_serialization_failure",
     "resolve_async",
     "run_sync",
 ]
 
 T = TypeVar("T")
 
-ENGINES = {"sqlite3": "sqlite", "pymysql": "mysql", "MySQLdb": "mysql", "mysql": "mysql"}
-ASYNC_DRIVERS = ("aiomysql", "asyncmy", "aiosqlite", "mysql.connector.aio")
+ENGINES = {
+    "sqlite3": "sqlite",
+    **dict.fromkeys(("pymysql", "MySQLdb", "mysql"), "mysql"),
+    **dict.fromkeys(("psycopg", "psycopg2"), "postgres"),
+}
+ASYNC_DRIVERS = ("aiomysql", "asyncmy", "aiosqlite", "mysql.connector.aio", "asyncpg")
 
 
 def adapt(connection: Any) -> Database:
@@ -47,7 +56,8 @@ def adapt(connection: Any) -> Database:
         from .django import Django
 
         return Django(connection)
-    if _is_from(connection, *ASYNC_DRIVERS):
+    is_async_psycopg = _is_from(connection, "psycopg") and postgres.is_async(connection)
+    if is_async_psycopg or _is_from(connection, *ASYNC_DRIVERS):
         raise TypeError("use an async driver through SQLAlchemy's AsyncConnection or AsyncSession")
     if hasattr(connection, "fetchone"):
         raise TypeError(f"{name} is a cursor: give its connection")
@@ -58,8 +68,8 @@ def adapt(connection: Any) -> Database:
         if is_of_driver and hasattr(connection, "cursor"):
             return DbApi(connection, engine)
     raise TypeError(
-        f"{name} is not a connection of PyMySQL, mysqlclient, mysql-connector-python, sqlite3, "
-        "SQLAlchemy or Django"
+        f"{name} is not a connection of PyMySQL, mysqlclient, mysql-connector-python, psycopg, "
+        "psycopg2, sqlite3, SQLAlchemy or Django"
     )
 
 

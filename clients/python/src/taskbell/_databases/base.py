@@ -1,15 +1,18 @@
 """What scheduling and marks need from a connection of any kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
+
+from . import postgres
+from .postgres import Status, sqlstate
 
 T = TypeVar("T")
 # SQL with a `?` for each parameter, and their values.
 Statement = tuple[str, Sequence[object]]
 # The statements around a transaction that let a server find its connection.
-BeginAndEnd = tuple[Statement, Statement]
+BeginAndEnd = tuple[Statement, Statement | None]
 
 DUPLICATE_KEY = (1062, 1586)
 NO_SUCH_DATABASE_TABLE_OR_COLUMN = (1046, 1146, 1054)
@@ -19,6 +22,13 @@ TRANSACTION_IN_PROGRESS = 1568
 SESSION_CLOSED = (1053, 1927, 4031)
 CLIENT_ERRORS = range(2000, 3000)
 STATUS_IN_TRANSACTION = 1
+# PostgreSQL's SQLSTATEs. MySQL's drivers give none of these.
+UNIQUE_VIOLATION = "23505"
+NO_SUCH_SCHEMA_TABLE_OR_COLUMN = ("3F000", "42P01", "42703")
+NO_SUCH_SAVEPOINT_OR_TRANSACTION = ("3B001", "25P01")
+# A PostgreSQL transaction gets its id at its first write.
+HAS_WRITTEN = "SELECT 'yes' WHERE pg_current_xact_id_if_assigned() IS NOT NULL"
+ENGINES = {"mysql": "mysql", "mariadb": "mysql", "postgresql": "postgres", "sqlite": "sqlite"}
 NO_COMMIT = "do not commit inside run.transaction, which commits at its end"
 
 
@@ -33,7 +43,12 @@ class Database(ABC):
     @property
     @abstractmethod
     def engine(self) -> str:
-        """`mysql`, which includes MariaDB, or `sqlite`."""
+        """`mysql`, which includes MariaDB, `postgres` or `sqlite`."""
+
+    @property
+    @abstractmethod
+    def raw(self) -> Any:
+        """The DB-API connection, or a pool's proxy of it."""
 
     @abstractmethod
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> tuple[int, Iterable[Any]]:
@@ -64,6 +79,23 @@ class Database(ABC):
     def is_in_block(self) -> bool:
         """Whether a framework's block is open, inside which `transaction` cannot commit."""
         return False
+
+    def is_aborted(self) -> bool:
+        """Whether a failed statement has left a PostgreSQL transaction unable to commit."""
+        if self.engine != "postgres":
+            return False
+        status = postgres.status(self.raw)
+        if status is Status.OPEN and postgres.hides_aborts(self.raw):
+            try:
+                self.write("SELECT 1")
+            except Exception as error:
+                if not is_in_aborted_transaction(error):
+                    raise
+                return True
+        return status is Status.ABORTED
+
+    def can_refuse_commits(self) -> bool:
+        return self.engine != "sqlite"
 
     def may_have_writes(self, written: Collection[object] | None) -> bool:
         """Whether `transaction` would begin with earlier writes.
@@ -108,6 +140,24 @@ class Database(ABC):
             for row in rows
         ]
 
+    @contextmanager
+    def surviving_errors(self) -> Iterator[None]:
+        """Makes a failed statement undo only itself on PostgreSQL, as it does elsewhere."""
+        if self.engine != "postgres" or not postgres.in_transaction(self.raw):
+            yield
+            return
+        self.write("SAVEPOINT taskbell")
+        try:
+            yield
+        except Exception as error:
+            # Without a state, the error is the client's, or the connection is lost.
+            if sqlstate(error):
+                with suppress(Exception):
+                    self.write("ROLLBACK TO SAVEPOINT taskbell")
+                    self.write("RELEASE SAVEPOINT taskbell")
+            raise
+        self.write("RELEASE SAVEPOINT taskbell")
+
     def lock_sqlite(self) -> None:
         """Takes the write lock. A transaction that has read first cannot wait for it, and fails."""
         self.write("UPDATE TaskSetting SET value = value WHERE 0")
@@ -115,6 +165,10 @@ class Database(ABC):
     def _driver_may_have_writes(self, driver: Any) -> bool:
         if self.engine == "mysql":
             return self._driver_in_transaction(driver)
+        if self.engine == "postgres":
+            if postgres.status(driver) is Status.IDLE:
+                return False
+            return self.is_aborted() or bool(self.query(HAS_WRITTEN))
         if not driver.in_transaction:
             return False
         try:
@@ -125,6 +179,8 @@ class Database(ABC):
         return False
 
     def _driver_in_transaction(self, driver: Any) -> bool:
+        if self.engine == "postgres":
+            return postgres.in_transaction(self.raw)
         if getattr(driver, "in_transaction", False):
             return True
         if self.engine == "sqlite":
@@ -154,19 +210,31 @@ def run_on_cursor(cursor: Any, sql: str, parameters: Sequence[object]) -> tuple[
 
 
 def check_engine(name: str) -> str:
-    if name not in ("mysql", "mariadb", "sqlite"):
-        raise TypeError(f"Taskbell needs a connection to MySQL, MariaDB or SQLite, not {name}")
-    return name.replace("mariadb", "mysql")
+    if name not in ENGINES:
+        engines = "MySQL, MariaDB, PostgreSQL or SQLite"
+        raise TypeError(f"Taskbell needs a connection to {engines}, not {name}")
+    return ENGINES[name]
 
 
 def is_duplicate_key(error: Exception) -> bool:
     code = _code(error)
-    return code in DUPLICATE_KEY or str(code).startswith("UNIQUE constraint failed")
+    is_sqlites = str(code).startswith("UNIQUE constraint failed")
+    return code in DUPLICATE_KEY or is_sqlites or sqlstate(error) == UNIQUE_VIOLATION
 
 
 def is_missing_savepoint(error: Exception) -> bool:
     code = _code(error)
-    return code == NO_SUCH_SAVEPOINT or str(code).startswith("no such savepoint")
+    is_postgres = sqlstate(error) in NO_SUCH_SAVEPOINT_OR_TRANSACTION
+    return code == NO_SUCH_SAVEPOINT or is_postgres or str(code).startswith("no such savepoint")
+
+
+def is_in_aborted_transaction(error: Exception) -> bool:
+    return sqlstate(error) == postgres.IN_FAILED_TRANSACTION
+
+
+def is_serialization_failure(database: Database, error: Exception) -> bool:
+    # On MySQL, that state is a deadlock.
+    return database.engine == "postgres" and sqlstate(error) == postgres.SERIALIZATION_FAILURE
 
 
 def is_in_progress(error: Exception) -> bool:
@@ -175,9 +243,9 @@ def is_in_progress(error: Exception) -> bool:
 
 def is_missing_table(error: BaseException) -> bool:
     code = _code(error)
-    return code in NO_SUCH_DATABASE_TABLE_OR_COLUMN or str(code).startswith(
-        ("no such table", "no such column")
-    )
+    is_sqlites = str(code).startswith(("no such table", "no such column"))
+    is_postgres = sqlstate(error) in NO_SUCH_SCHEMA_TABLE_OR_COLUMN
+    return code in NO_SUCH_DATABASE_TABLE_OR_COLUMN or is_sqlites or is_postgres
 
 
 def is_connection_lost(error: Exception) -> bool:

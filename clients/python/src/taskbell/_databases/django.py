@@ -10,6 +10,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils.connection import ConnectionProxy
 
 from .._wake import wake
+from . import postgres
 from .base import Database, check_engine, run_on_cursor
 from .dbapi import DbApi
 
@@ -28,8 +29,15 @@ class Django(Database):
     def engine(self) -> str:
         return check_engine(self.target.vendor)
 
+    @property
+    def raw(self) -> Any:
+        self.target.ensure_connection()
+        return self.target.connection
+
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> tuple[int, Iterable[Any]]:
-        return run_on_cursor(self.target.cursor(), sql.replace("?", "%s"), parameters)
+        cursor = self.target.cursor()
+        with postgres.without_preparing(self.target.connection):
+            return run_on_cursor(cursor, sql.replace("?", "%s"), parameters)
 
     def in_transaction(self) -> bool:
         return bool(self.target.in_atomic_block)

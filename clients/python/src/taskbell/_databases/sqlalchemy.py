@@ -12,11 +12,13 @@ from sqlalchemy.orm import Session, scoped_session
 from sqlalchemy.util import await_only
 
 from .._wake import wake
+from . import postgres
 from .base import NO_COMMIT, Database, check_engine
 
 T = TypeVar("T")
 
 DRIVERS = ("pymysql", "mysqldb", "mysqlconnector", "aiomysql", "asyncmy")
+POSTGRES_DRIVERS = ("psycopg", "psycopg2", "asyncpg")
 
 
 @dataclass
@@ -41,11 +43,21 @@ class SqlAlchemy(Database):
 
     @property
     def engine(self) -> str:
-        return check_engine(self._connection().dialect.name)
+        dialect = self._connection().dialect
+        engine = check_engine(dialect.name)
+        if engine == "postgres" and dialect.driver not in POSTGRES_DRIVERS:
+            drivers = ", ".join(POSTGRES_DRIVERS)
+            raise TypeError(f"PostgreSQL needs one of the drivers {drivers}, not {dialect.driver}")
+        return engine
+
+    @property
+    def raw(self) -> Any:
+        return self._connection().connection
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> tuple[int, Iterable[Any]]:
         connection = self._connection()
-        result = connection.exec_driver_sql(_spell(connection, sql), tuple(parameters))
+        with postgres.without_preparing(connection.connection):
+            result = connection.exec_driver_sql(_spell(connection, sql), tuple(parameters))
         return result.rowcount, result.all() if result.returns_rows else []
 
     def in_transaction(self) -> bool:
@@ -135,6 +147,8 @@ def _needs(kinds: str, target: object) -> str:
 
 
 def _spell(connection: Connection, sql: str) -> str:
+    if connection.dialect.name == "postgresql":
+        return postgres.spell(connection.connection, sql)
     return sql if connection.dialect.paramstyle == "qmark" else sql.replace("?", "%s")
 
 

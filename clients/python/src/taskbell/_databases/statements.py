@@ -1,4 +1,4 @@
-"""What a MySQL statement does to the open transaction, judging by its text."""
+"""What a statement does to the open transaction, judging by its text."""
 
 import re
 from enum import Enum, auto
@@ -15,8 +15,9 @@ class Kind(Enum):
     SAVEPOINT = auto()
     # It releases a savepoint or rolls back to one, which also removes the later ones.
     LEAVE_SAVEPOINT = auto()
+    # It ends any open transaction, and starts another.
     BEGIN = auto()
-    # Also by DDL, or by turning autocommit on.
+    # On MySQL also by DDL, or by turning autocommit on.
     COMMIT = auto()
     ROLLBACK = auto()
     # The session ends or is reset, which also releases its named locks.
@@ -24,9 +25,12 @@ class Kind(Enum):
 
 
 # Spaces, brackets and comments, but not those that MySQL executes.
-_LEADING = re.compile(r"(?:[\s(]|/\*(?!M?!).*?\*/|(?:--\s|#)[^\n]*)*", re.DOTALL)
+_LEADING = {
+    "mysql": re.compile(r"(?:[\s(]|/\*(?!M?!).*?\*/|(?:--\s|#)[^\n]*)*", re.DOTALL),
+    "postgres": re.compile(r"(?:[\s(]|/\*.*?\*/|--[^\n]*)*", re.DOTALL),
+}
 # The first match counts.
-_PATTERNS = [
+_MYSQL = [
     (Kind.NONE, r"$"),
     (Kind.CLOSE, r"QUIT$"),
     (Kind.CALL, r"CALL\b"),
@@ -45,10 +49,26 @@ _PATTERNS = [
     (Kind.WRITE, r"SET\s+STATEMENT\b|WITH\b.*\b(UPDATE|DELETE)\b"),
     (Kind.READ, r"(SELECT|SET|DO|WITH|SHOW|USE|EXPLAIN|DESC|DESCRIBE)\b"),
 ]
-_COMPILED = [(kind, re.compile(text, re.IGNORECASE | re.DOTALL)) for kind, text in _PATTERNS]
+_POSTGRES = [
+    (Kind.NONE, r"$"),
+    (Kind.SAVEPOINT, r"SAVEPOINT\b"),
+    (Kind.LEAVE_SAVEPOINT, r"(RELEASE|ROLLBACK\s+((WORK|TRANSACTION)\s+)?TO)\b"),
+    (Kind.BEGIN, r"(COMMIT|END|ROLLBACK|ABORT)\s+((WORK|TRANSACTION)\s+)?AND\s+CHAIN\b"),
+    (Kind.ROLLBACK, r"(ROLLBACK|ABORT)\b"),
+    (Kind.COMMIT, r"(COMMIT|END|PREPARE\s+TRANSACTION)\b"),
+    (Kind.WRITE, r"(SELECT|WITH|DECLARE)\b.*\bFOR\s+(NO\s+)?(KEY\s+)?(UPDATE|SHARE)\b"),
+    (Kind.WRITE, r"WITH\b.*\b(INSERT|UPDATE|DELETE|MERGE)\b"),
+    (Kind.READ, r"(SELECT|WITH|VALUES|TABLE|SHOW|EXPLAIN|DECLARE|FETCH|MOVE|CLOSE)\b"),
+    # A query before one of these would fix the isolation level and the snapshot too early.
+    (Kind.READ, r"(BEGIN|START|SET|RESET|LOCK)\b"),
+]
+_COMPILED = {
+    engine: [(kind, re.compile(text, re.IGNORECASE | re.DOTALL)) for kind, text in patterns]
+    for engine, patterns in [("mysql", _MYSQL), ("postgres", _POSTGRES)]
+}
 
 
-def kind_of(sql: str) -> Kind:
-    start = leading.end() if (leading := _LEADING.match(sql)) else 0
-    matches = (kind for kind, pattern in _COMPILED if pattern.match(sql, start))
+def kind_of(sql: str, engine: str) -> Kind:
+    start = leading.end() if (leading := _LEADING[engine].match(sql)) else 0
+    matches = (kind for kind, pattern in _COMPILED[engine] if pattern.match(sql, start))
     return next(matches, Kind.WRITE)

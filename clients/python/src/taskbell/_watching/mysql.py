@@ -1,23 +1,18 @@
-"""Follows the MySQL transactions that attempts open, through any driver or framework.
-
-It runs `begin` before a transaction's first row lock, so that a server can end the transaction if
-the worker freezes. It refuses a mark unless the transaction has all of its attempt's writes, and
-none of another's.
-"""
+"""Follows a MySQL connection, whose transaction can end with no notice."""
 
 import logging
 from collections.abc import Callable
 from functools import lru_cache
-from threading import Lock, RLock, get_ident
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from ._databases import Statement, hooks
-from ._databases.base import is_connection_lost, is_missing_savepoint
-from ._databases.dbapi import DbApi
-from ._databases.statements import Kind, kind_of
-from ._errors import GiveUp
-from ._open_transactions import Caller, OpenTransactions, caller
+from .._databases import Statement
+from .._databases.base import is_connection_lost, is_missing_savepoint
+from .._databases.dbapi import DbApi
+from .._databases.hooks.mysql import session_id
+from .._databases.statements import Kind, kind_of
+from .._errors import GiveUp
+from .._open_transactions import Caller, OpenTransactions
+from .base import WRITES, WatchedConnection
 
 log = logging.getLogger("taskbell")
 
@@ -28,64 +23,14 @@ WRITES_LOST = (
 ENDED_BY_CALL = (
     "the transaction ended before its mark, and a procedure may have committed its earlier writes"
 )
-SHARED = (
-    "another attempt has used this connection in the same transaction: "
-    "give each attempt its own connection, and roll back after an error"
-)
-# A savepoint counts as a write, so that `run.transaction` is followed from its start.
-WRITES = (Kind.WRITE, Kind.CALL, Kind.SAVEPOINT)
 ENDS = (Kind.BEGIN, Kind.COMMIT, Kind.ROLLBACK, Kind.CLOSE)
 
-_installing = Lock()
-_watched: WeakKeyDictionary[Any, "WatchedConnection"] = WeakKeyDictionary()
 
+class WatchedMySql(WatchedConnection):
+    engine = "mysql"
 
-def watch_transactions() -> None:
-    """Each attempt and block calls this again, since the app may import SQLAlchemy late."""
-    with _installing:
-        hooks.install(_intercept)
-
-
-def roll_back_abandoned(transactions: OpenTransactions) -> None:
-    """Rolls back what a failed handler has left open, which a later commit would otherwise save."""
-    for reference in transactions.refusals.keyrefs():
-        connection = reference()
-        # A session would not notice, and would skip the writes that it believes it has sent.
-        if connection is None or connection in hooks.used_by_sqlalchemy:
-            continue
-        watched = _watched[connection]
-        with watched.lock:
-            # Another thread may be in the middle of using it.
-            if watched.owner is transactions and watched.thread == get_ident():
-                DbApi(connection, "mysql").abort()
-
-
-def _intercept(connection: Any, sql: str, call: Callable[[], Any]) -> Any:
-    by = caller.get()
-    if connection not in _watched:
-        if not by.transactions or kind_of(sql) not in (*WRITES, Kind.BEGIN):
-            return call()
-        _watched.setdefault(connection, WatchedConnection())
-    watched = _watched[connection]
-    with watched.lock:
-        # The driver's methods call each other, and this module's statements go through them too.
-        if watched.is_busy:
-            return call()
-        watched.is_busy, watched.thread = True, get_ident()
-        try:
-            return watched.run(DbApi(connection, "mysql"), by, sql, call)
-        finally:
-            watched.is_busy = False
-
-
-class WatchedConnection:
     def __init__(self) -> None:
-        self.lock = RLock()
-        self.is_busy = False
-        # The thread that used the connection last.
-        self.thread = 0
-        # Those of the attempt that has written in the open transaction last.
-        self.owner: OpenTransactions | None = None
+        super().__init__()
         self._session: object = None
         # The `end` statement that is still to run.
         self._end: Statement | None = None
@@ -94,12 +39,11 @@ class WatchedConnection:
         self._has_savepoint = False
         self._has_called = False
         self._is_after_begin = False
-        # These two are None until the database has been asked.
+        # It is None until the database has been asked.
         self._is_autocommit: bool | None = None
-        self._has_tables: bool | None = None
 
     def run(self, database: DbApi, by: Caller, sql: str, call: Callable[[], Any]) -> Any:
-        kind = kind_of(sql)
+        kind = kind_of(sql, self.engine)
         if kind is Kind.NONE:
             return call()
         if kind is Kind.CLOSE or (kind not in WRITES and "autocommit" in sql.lower()):
@@ -115,8 +59,7 @@ class WatchedConnection:
             elif not self._has_savepoint and kind is not Kind.LEAVE_SAVEPOINT:
                 database.write("SAVEPOINT taskbell_attempt")
                 self._has_savepoint = True
-            if by.is_marking and (refusal := owner.refusals.get(database.target)):
-                raise refusal
+            self._check_mark(database, by)
             self._has_called |= kind is Kind.CALL
         result = call()
         self._has_savepoint &= kind is not Kind.LEAVE_SAVEPOINT
@@ -125,10 +68,7 @@ class WatchedConnection:
     def _end_transaction(
         self, database: DbApi, by: OpenTransactions | None, kind: Kind, call: Callable[[], Any]
     ) -> Any:
-        if by := by or self.owner:
-            by.refusals.pop(database.target, None)
-        if self.owner and self.owner is not by and kind in (Kind.ROLLBACK, Kind.CLOSE):
-            self.owner.refusals[database.target] = RuntimeError(SHARED)
+        self._note_end(database, by, is_undone=kind in (Kind.ROLLBACK, Kind.CLOSE))
         # DDL commits even if it fails.
         self._has_savepoint = False
         if kind is Kind.CLOSE:
@@ -141,7 +81,7 @@ class WatchedConnection:
         return result
 
     def _check_session(self, database: DbApi) -> None:
-        session = hooks.session_id(database.target)
+        session = session_id(database.target)
         if session == self._session:
             return
         if self.owner and database.target in self.owner.refusals:
@@ -163,22 +103,6 @@ class WatchedConnection:
             refusal = GiveUp(ENDED_BY_CALL) if self._has_called else RuntimeError(WRITES_LOST)
             owner.refusals[database.target] = owner.refusals.get(database.target) or refusal
 
-    def _join(self, database: DbApi, transactions: OpenTransactions) -> None:
-        connection, owner = database.target, self.owner
-        if owner is transactions:
-            transactions.refusals.setdefault(connection, None)
-            return
-        statements = transactions.begin_and_end()
-        if not statements or not (owner or self._is_apps_transaction(database)):
-            return
-        if owner and not owner.has_succeeded and connection in owner.refusals:
-            for each in (owner, transactions):
-                each.refusals[connection] = RuntimeError(SHARED)
-        self._release(database)
-        self.owner = transactions
-        transactions.refusals.setdefault(connection, None)
-        self._take_named_lock(database, *statements)
-
     def _is_apps_transaction(self, database: DbApi) -> bool:
         if self._is_autocommit is None:
             self._is_autocommit = database.is_autocommit()
@@ -193,7 +117,7 @@ class WatchedConnection:
                     raise
         return self._has_tables
 
-    def _take_named_lock(self, database: DbApi, begin: Statement, end: Statement) -> None:
+    def _begin(self, database: DbApi, begin: Statement, end: Statement | None) -> None:
         try:
             database.write(*begin)
         except Exception as error:
