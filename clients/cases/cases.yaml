@@ -267,12 +267,12 @@ scheduling:
       later: {nextTriggerTime: in 30m}
       summer: {nextTriggerTime: "2040-07-02 00:00:00.000", dataMap: [1, two]}
   - name: the time zone of the session does not matter
-    only: mysql
+    except: sqlite
     do:
       - sql: SET time_zone = '-03:30'
-      - schedule: {id: $id/at, at: "2040-01-01T00:00:00Z"}
-      - schedule: {id: $id/after, after: 1800}
+      - &at_and_after {schedule_many: [{id: $id/at, at: "2040-01-01T00:00:00Z"}, {id: $id/after, after: 1800}]}
       - commit
+    postgres: {do: [{sql: "SET TIME ZONE 'America/St_Johns'"}, *at_and_after, commit]}
     rows: {at: {nextTriggerTime: &in_2040 "2040-01-01 08:00:00.000"}, after: {nextTriggerTime: in 30m}}
   - name: a server works out the first time of a cron
     do:
@@ -302,8 +302,9 @@ scheduling:
     effects: [1]
     rows: {new: *later}
   - name: an id is taken by a commit that the snapshot does not show
-    only: mysql
+    except: sqlite
     do:
+      - &repeatable_read {sql: SET TRANSACTION ISOLATION LEVEL REPEATABLE READ}
       - sql: SELECT COUNT(*) FROM Task
       - {schedule_many: [{id: $id/a, after: 1800}, {id: $id/b, after: 1800}], via: autocommit}
       - {schedule: {id: $id/a}, returns: {id: $id/a, created: false}}
@@ -371,6 +372,10 @@ scheduling:
     sql:
       - - SELECT LENGTH(HEX(id)), LENGTH(HEX(mutexId)), LENGTH(dataMap), LENGTH(contextMap) FROM Task WHERE type = 'limits'
         - "2048|1024|65535|200"
+    postgres:
+      sql:
+        - - SELECT octet_length(id), octet_length(mutexId), length(dataMap), length(contextMap) FROM Task WHERE type = 'limits'
+          - "1024|512|65535|200"
   - name: a bad argument writes nothing, and the transaction can still commit
     given: {old: *waiting}
     do:
@@ -599,6 +604,13 @@ marks:
     status: deleted
     outcomes: [cancelled]
   - name: the run of a replaced task commits nothing
+    postgres:
+      do:
+        - sql: "DELETE FROM Task WHERE id = '$id'; INSERT INTO Task (id, type, status) VALUES ('$id', 'job', 2)"
+          via: autocommit
+        - effect
+        - {complete: ~, raises: cancelled}
+        - commit
     do:
       - &replace {sql: "REPLACE INTO Task (id, type, status) VALUES ('$id', 'job', 2)", via: autocommit}
       - effect
@@ -668,7 +680,7 @@ marks:
     outcomes: [failed, failed]
     error_has: [database, refused again]
   - name: a mark in a database of another engine is refused
-    only: mysql
+    except: sqlite
     via: sqlite
     do: *wrong_database
     status: 4
@@ -830,6 +842,48 @@ steps:
       - {signal: {id: $id, name: a, data: {$text: [x, 65534]}}, raises: invalid, saying: data}
       - commit
     sql: [["SELECT COUNT(*) FROM TaskSignal WHERE taskId = '$id'", "0"]]
+
+postgres:
+  - name: a swallowed error fails the transaction that the client runs
+    only: postgres
+    do: [{transaction: [effect, &bad_statement {sql: SELECT 1 / 0, raises: any}]}]
+    status: 4
+    outcomes: [failed, failed]
+  - name: a swallowed error after the mark is no success
+    only: postgres
+    do: [effect, complete, *bad_statement, commit]
+    status: 4
+    outcomes: [failed, failed]
+  - name: work goes on after a step whose statement has failed
+    only: postgres
+    do:
+      - {step: a, in_transaction: true, work: [effect, {sql: SELECT 1 / 0}], raises: any}
+      - transaction: [effect]
+    outcomes: [succeeded]
+    effects: [1]
+  - name: a mark under repeatable read names the remedy once the lease was renewed
+    only: postgres
+    do:
+      - *repeatable_read
+      - effect
+      - sql: "UPDATE TaskRun SET wakeAt = wakeAt + interval '1 second' WHERE taskId = '$id'"
+        via: autocommit
+      - complete
+      - commit
+    status: 4
+    outcomes: [failed, failed]
+    error_has: [READ COMMITTED]
+  - name: a NUL in an id is refused, and one in an error is replaced
+    only: postgres
+    do:
+      - effect
+      - {schedule: {id: "$id/\0"}, raises: invalid, saying: NUL}
+      - {delete: "$id/\0", raises: invalid, saying: NUL}
+      - commit
+      - give_up: "a\0b"
+    status: 4
+    errors: ["a\ufffdb"]
+    effects: [1]
 
 languages:
   - name: data that does not fit the class fails the run

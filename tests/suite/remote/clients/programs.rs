@@ -10,7 +10,7 @@ use crate::support::api::Api;
 use crate::support::rig::Rig;
 
 pub const TOKEN: &str = "the-shop's-gateway-token-é";
-/// The `column_time_zone` of `rig_with_zone`.
+/// The `column_time_zone` of `rig_with_zone`, except on PostgreSQL, which stores instants.
 pub const COLUMN_ZONE: Offset = Offset::constant(8);
 /// Workers are neither in UTC nor in `COLUMN_ZONE`, and have daylight saving time.
 const WORKER_ZONE: &str = "America/St_Johns";
@@ -65,7 +65,8 @@ pub async fn rig_with_token(engine: Engine) -> Rig {
 }
 
 pub async fn rig_with_zone(engine: Engine) -> Rig {
-    with_token(Rig::on(Database::empty(engine).await, COLUMN_ZONE).await)
+    let zone = if engine == Engine::Postgres { Offset::UTC } else { COLUMN_ZONE };
+    with_token(Rig::on(Database::empty(engine).await, zone).await)
 }
 
 fn with_token(mut rig: Rig) -> Rig {

@@ -24,6 +24,11 @@ async fn java_on_mysql_over_a_socket() {
 }
 
 #[tokio::test]
+async fn java_on_postgres_over_a_socket() {
+    run_table(Java, Engine::Postgres, "ws").await;
+}
+
+#[tokio::test]
 async fn java_on_sqlite_by_polling() {
     run_table(Java, Engine::Sqlite, "http").await;
 }
@@ -31,6 +36,11 @@ async fn java_on_sqlite_by_polling() {
 #[tokio::test]
 async fn python_on_mysql_over_a_socket() {
     run_table(Python, Engine::MySql, "ws").await;
+}
+
+#[tokio::test]
+async fn python_on_postgres_over_a_socket() {
+    run_table(Python, Engine::Postgres, "ws").await;
 }
 
 #[tokio::test]

@@ -32,14 +32,15 @@ macro_rules! in_each_language {
 
 in_each_language!(
     a_frozen_transaction_does_not_hold_up_its_successor,
+    a_frozen_postgres_transaction_does_not_hold_up_its_successor,
     a_mark_that_is_left_open_does_not_block_the_next_attempt,
     a_worker_killed_after_its_commit_has_succeeded,
     another_server_takes_over_the_phases_of_a_round,
     a_commit_wakes_the_servers,
 );
 
-async fn short_leases() -> Rig {
-    Rig { lease: "4s", ..rig_with_zone(Engine::MySql).await }
+async fn short_leases(engine: Engine) -> Rig {
+    Rig { lease: "4s", ..rig_with_zone(engine).await }
 }
 
 async fn connected(language: Language, rig: &Rig, urls: &str) -> Process {
@@ -53,7 +54,15 @@ async fn until_at_gate(worker: &Process, gate: &str, id: &str) {
 }
 
 async fn a_frozen_transaction_does_not_hold_up_its_successor(language: Language) {
-    let rig = short_leases().await;
+    freeze_transactions(language, Engine::MySql).await;
+}
+
+async fn a_frozen_postgres_transaction_does_not_hold_up_its_successor(language: Language) {
+    freeze_transactions(language, Engine::Postgres).await;
+}
+
+async fn freeze_transactions(language: Language, engine: Engine) {
+    let rig = short_leases(engine).await;
     rig.sql("CREATE TABLE Account (id varchar(20) PRIMARY KEY, paid int)").await;
     let server = rig.server().await;
     let url = url_of(&server, "ws").await;
@@ -103,7 +112,7 @@ async fn a_frozen_transaction_does_not_hold_up_its_successor(language: Language)
 
 /// The handler forgets to commit, on a connection that stays open.
 async fn a_mark_that_is_left_open_does_not_block_the_next_attempt(language: Language) {
-    let rig = short_leases().await;
+    let rig = short_leases(Engine::MySql).await;
     let server = rig.server().await;
     let _worker = connected(language, &rig, &url_of(&server, "ws").await).await;
     let forgotten = |verb: &str| json!({verb: null, "attempt": 1, "via": "kept"});
@@ -115,7 +124,7 @@ async fn a_mark_that_is_left_open_does_not_block_the_next_attempt(language: Lang
 }
 
 async fn a_worker_killed_after_its_commit_has_succeeded(language: Language) {
-    let rig = short_leases().await;
+    let rig = short_leases(Engine::MySql).await;
     let server = rig.server().await;
     let url = url_of(&server, "http").await;
     let victim = connected(language, &rig, &url).await;

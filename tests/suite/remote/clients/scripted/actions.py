@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+import psycopg
 import pymysql
 import scheduling
 import steps
@@ -139,6 +140,6 @@ def kind_of(error: BaseException) -> str:
             return "unknown"
         case ValueError() | TypeError():
             return "invalid"
-        case pymysql.Error() | sqlite3.Error():
+        case pymysql.Error() | psycopg.Error() | sqlite3.Error():
             return "driver"
     return "refusal"

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+import psycopg
 import pymysql
 from pymysql.constants import CLIENT
 
@@ -42,6 +43,8 @@ def connect(name: str) -> Any:
         if name == "autocommit":
             connection.isolation_level = None
         return connection
+    if url.scheme == "postgres":
+        return psycopg.connect(url.geturl(), autocommit=name == "autocommit")
     return pymysql.connect(
         host=url.hostname,
         port=url.port or 3306,
@@ -56,5 +59,5 @@ def connect(name: str) -> Any:
 def query(connection: Any, sql: str) -> list[str]:
     cursor = connection.cursor()
     cursor.execute(sql)
-    rows = cursor.fetchall()
+    rows = cursor.fetchall() if cursor.description else []
     return ["|".join("NULL" if cell is None else str(cell) for cell in row) for row in rows]

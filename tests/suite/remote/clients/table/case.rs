@@ -6,13 +6,15 @@ use config::{FileFormat, Format};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::super::programs::Language;
+use super::super::programs::{COLUMN_ZONE, Language};
 use crate::services::Engine;
 use crate::support::rig::Rig;
 
 const TABLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../clients/cases/cases.yaml");
 const LANGUAGES: [&str; 2] = ["java", "python"];
-const ENGINES: [&str; 2] = ["mysql", "sqlite"];
+const ENGINES: [&str; 3] = ["mysql", "postgres", "sqlite"];
+/// Their cases do not depend on the engine, so they are not repeated on PostgreSQL.
+const SECTIONS_WITHOUT_TRANSACTIONS: [&str; 4] = ["outcomes", "checkpoints", "rounds", "languages"];
 
 pub type Columns = Map<String, Value>;
 
@@ -22,6 +24,7 @@ pub struct Case {
     pub name: String,
     pub id: String,
     only: Option<String>,
+    except: Option<String>,
 
     task: Columns,
     pub given: BTreeMap<String, Columns>,
@@ -49,33 +52,41 @@ impl Case {
         let [language, engine] =
             [format!("{language:?}"), format!("{engine:?}")].map(|name| name.to_lowercase());
         let table = FileFormat::Yaml.parse(None, &std::fs::read_to_string(TABLE).unwrap()).unwrap();
-        let sections: BTreeMap<String, Vec<Value>> =
+        let mut sections: BTreeMap<String, Vec<Value>> =
             config::Value::new(None, table).try_deserialize().unwrap();
+        if engine == "postgres" {
+            sections.retain(|name, _| !SECTIONS_WITHOUT_TRANSACTIONS.contains(&name.as_str()));
+        }
+        let names = [language.as_str(), engine.as_str()];
         let mut cases: Vec<_> =
-            sections.into_values().flatten().map(|case| Self::parse(&case, &language)).collect();
+            sections.into_values().flatten().map(|case| Self::parse(&case, names)).collect();
         let ids: BTreeSet<_> = cases.iter().map(|case| &case.id).collect();
         assert_eq!(ids.len(), cases.len(), "two cases have the same name");
-        cases.retain(|case| case.only.iter().all(|only| [&language, &engine].contains(&only)));
+        let applies = |name: &String| names.contains(&name.as_str());
+        cases.retain(|case| case.only.iter().all(applies) && !case.except.iter().any(applies));
         cases
     }
 
-    fn parse(case: &Value, language: &str) -> Self {
+    fn parse(case: &Value, language_and_engine: [&str; 2]) -> Self {
         let name = case["name"].as_str().expect("a case has a name");
         let id = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
         let mut fields: Map<_, _> =
             serde_json::from_str(&case.to_string().replace("$id", &id)).unwrap();
-        if let Some(Value::Object(own)) = fields.remove(language) {
-            fields.extend(own);
+        for key in language_and_engine {
+            if let Some(Value::Object(own)) = fields.remove(key) {
+                fields.extend(own);
+            }
         }
-        fields.retain(|key, _| !LANGUAGES.contains(&key.as_str()));
+        let is_known = |key: &String| LANGUAGES.iter().chain(&ENGINES).any(|known| known == key);
+        fields.retain(|key, _| !is_known(key));
         let script: Map<_, _> = (["via", "before", "do", "after"].into_iter())
             .filter_map(|key| fields.remove_entry(key))
             .collect();
 
         let mut case: Self =
             serde_json::from_value(fields.into()).unwrap_or_else(|error| panic!("{name}: {error}"));
-        let is_known = |only: &String| [LANGUAGES, ENGINES].concat().contains(&only.as_str());
-        assert!(case.only.iter().all(is_known), "{name}: `only` names no language or engine");
+        let are_known = case.only.iter().chain(&case.except).all(is_known);
+        assert!(are_known, "{name}: `only` or `except` names no language or engine");
         case.id = id;
         case.data.extend(script);
         case.data
@@ -89,7 +100,7 @@ impl Case {
         for (name, columns) in &self.given {
             let mut columns = columns.clone();
             columns.entry("type").or_insert(json!(self.id));
-            rig.add(&format!("{}/{name}", self.id), Value::Null, columns.into()).await;
+            rig.add(&format!("{}/{name}", self.id), Value::Null, in_zone(columns, rig)).await;
         }
         let mut columns = self.task.clone();
         if self.data.contains_key("before") || self.data.contains_key("after") {
@@ -97,8 +108,22 @@ impl Case {
         }
         // Python's `int` refuses this many digits by default.
         let data = json!(self.data).to_string().replace("\"$digits\"", &"9".repeat(5000));
-        rig.add(&self.id, data.into(), columns.into()).await;
+        rig.add(&self.id, data.into(), in_zone(columns, rig)).await;
     }
+}
+
+pub fn is_time(column: &str) -> bool {
+    column.ends_with("Time")
+}
+
+/// The table's times are in `COLUMN_ZONE`, which PostgreSQL has to be told.
+fn in_zone(mut columns: Columns, rig: &Rig) -> Value {
+    for (name, value) in &mut columns {
+        if let (Engine::Postgres, true, Value::String(time)) = (rig.db.engine(), is_time(name), value) {
+            time.push_str(&COLUMN_ZONE.to_string());
+        }
+    }
+    columns.into()
 }
 
 /// Replaces what each action expects with a number, so that the worker cannot see the answer.

@@ -8,7 +8,8 @@ use taskbell_core::task::options::Options;
 use taskbell_core::{duration, time};
 
 use super::super::programs::COLUMN_ZONE;
-use super::case::{Case, Columns};
+use super::case::{Case, Columns, is_time};
+use crate::services::Engine;
 use crate::support::rig::Rig;
 
 /// Every documented column, with the value that it has unless a case says otherwise.
@@ -56,12 +57,20 @@ fn expected(case: &Case) -> BTreeMap<String, Columns> {
 
 /// Returns the case's tasks by id, with each column as text or null.
 async fn read(case: &Case, rig: &Rig) -> BTreeMap<String, Value> {
-    let pairs =
-        defaults(case).into_iter().map(|(name, _)| format!("'{name}', CAST({name} AS CHAR)"));
+    let is_postgres = rig.db.engine() == Engine::Postgres;
+    let text = |name: &str| match (is_postgres, is_time(name)) {
+        (false, _) => format!("CAST({name} AS CHAR)"),
+        (true, false) => format!("CAST({name} AS text)"),
+        (true, true) => format!(
+            "to_char({name} AT TIME ZONE INTERVAL '{} seconds', 'YYYY-MM-DD HH24:MI:SS.MS')",
+            COLUMN_ZONE.seconds()
+        ),
+    };
+    let names = defaults(case).into_iter().map(|(name, _)| name).chain(["id".to_owned()]);
     let query = format!(
-        "SELECT JSON_OBJECT('id', CAST(id AS CHAR), {}) FROM Task \
-         WHERE id LIKE '{id}/%' OR type = '{id}'",
-        pairs.collect::<Vec<_>>().join(", "),
+        "SELECT {}({}) FROM Task WHERE id LIKE '{id}/%' OR type = '{id}'",
+        if is_postgres { "json_build_object" } else { "JSON_OBJECT" },
+        names.map(|name| format!("'{name}', {}", text(&name))).collect::<Vec<_>>().join(", "),
         id = case.id,
     );
     let rows = rig.sql(&query).await;
