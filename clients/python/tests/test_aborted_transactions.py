@@ -104,6 +104,23 @@ def test_work_goes_on_after_steps_whose_statements_failed(client):
     assert client.app.ids() == ["before", "later"]
 
 
+@pytest.mark.parametrize("async_client", ASYNC_ON_POSTGRES, indirect=True)
+def test_async_work_goes_on_after_a_step_that_swallowed_an_error(async_client):
+    async def handler(run):
+        async def swallows(key):
+            with suppress(Exception):
+                await connection.execute(text(insert("before")))
+
+        async with async_client.connect() as connection:
+            await connection.execute(text(insert("before")))
+            with pytest.raises(RuntimeError, match=ABORTED):
+                await run.astep("swallows", swallows, connection=connection)
+            await run.astep("next", lambda key: None, connection=connection)
+
+    async_client.app.succeed(handler)
+    assert async_client.app.ids() == ["before"]
+
+
 @pytest.mark.parametrize("client", ["psycopg-dict-raw"], indirect=True)
 def test_a_step_in_an_aborted_transaction_has_lost_the_earlier_writes(client):
     def handler(run):

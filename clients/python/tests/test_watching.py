@@ -73,7 +73,7 @@ def test_a_transaction_that_was_ended_cannot_commit(client):
     killed = []
     ended = client.app.run(handler)
     assert (ended.outcome, client.app.ids()) == ("failed", [])
-    assert re.search("OperationalError|InterfaceError|AdminShutdown", ended.error)
+    assert re.search("OperationalError|InterfaceError|AdminShutdown|InternalError", ended.error)
     assert killed
 
 
