@@ -40,7 +40,10 @@ ON_POSTGRES = {
         "BEGIN ISOLATION LEVEL SERIALIZABLE",
         "SET TRANSACTION READ ONLY",
         "LOCK TABLE a",
+        "SELECT count(*) FROM a",
+        "SELECT pg_catalog.version()",
     ],
+    Kind.CALL: ["SELECT bank.transfer(1, 2)", "SELECT * FROM transfer(1, 2)"],
     Kind.WRITE: [
         "SELECT a FROM b FOR NO KEY UPDATE",
         "WITH a AS (INSERT INTO b VALUES (1) RETURNING *) SELECT * FROM a",

@@ -49,6 +49,7 @@ _MYSQL = [
     (Kind.WRITE, r"SET\s+STATEMENT\b|WITH\b.*\b(UPDATE|DELETE)\b"),
     (Kind.READ, r"(SELECT|SET|DO|WITH|SHOW|USE|EXPLAIN|DESC|DESCRIBE)\b"),
 ]
+_BUILT_IN = r"pg_|current_|(now|version|set_config)\b"
 _POSTGRES = [
     (Kind.NONE, r"$"),
     (Kind.SAVEPOINT, r"SAVEPOINT\b"),
@@ -58,6 +59,8 @@ _POSTGRES = [
     (Kind.COMMIT, r"(COMMIT|END|PREPARE\s+TRANSACTION)\b"),
     (Kind.WRITE, r"(SELECT|WITH|DECLARE)\b.*\bFOR\s+(NO\s+)?(KEY\s+)?(UPDATE|SHARE)\b"),
     (Kind.WRITE, r"WITH\b.*\b(INSERT|UPDATE|DELETE|MERGE)\b"),
+    # A query that only calls one of the app's functions usually does so for its writes.
+    (Kind.CALL, rf"SELECT\s+(\*\s+FROM\s+)?(?!{_BUILT_IN})[\w.\"]+\s*\((?!.*\bFROM\b)"),
     (Kind.READ, r"(SELECT|WITH|VALUES|TABLE|SHOW|EXPLAIN|DECLARE|FETCH|MOVE|CLOSE)\b"),
     # A query before one of these would fix the isolation level and the snapshot too early.
     (Kind.READ, r"(BEGIN|START|SET|RESET|LOCK)\b"),

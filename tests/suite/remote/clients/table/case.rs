@@ -119,7 +119,9 @@ pub fn is_time(column: &str) -> bool {
 /// The table's times are in `COLUMN_ZONE`, which PostgreSQL has to be told.
 fn in_zone(mut columns: Columns, rig: &Rig) -> Value {
     for (name, value) in &mut columns {
-        if let (Engine::Postgres, true, Value::String(time)) = (rig.db.engine(), is_time(name), value) {
+        if let (Engine::Postgres, true, Value::String(time)) =
+            (rig.db.engine(), is_time(name), value)
+        {
             time.push_str(&COLUMN_ZONE.to_string());
         }
     }
