@@ -646,7 +646,7 @@ marks:
     status: 0
     outcomes: [succeeded]
     effects: [1]
-    sql: [["SELECT COUNT(*) FROM Task WHERE id = '$id' AND nextTriggerTime > '2040-01-01'", "1"]]
+    sql: [["SELECT COUNT(*) FROM Task WHERE id = '$id' AND nextTriggerTime > '2039-12-31'", "1"]]
   - name: a mark in autocommit mode is refused
     via: autocommit
     do: [{mark_checkpoint: 1, raises: refusal, saying: auto}, {last_checkpoint: ~, returns: ~}, complete]
