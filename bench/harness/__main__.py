@@ -13,15 +13,16 @@ from pathlib import Path
 
 import psutil
 
-from . import chart, comparisons, flow, incident, loads, orders, steps, workers
+from . import chart, comparisons, flow, incident, lateness, loads, orders, soak, steps, workers
+from .databases import MySql, Postgres
 from .peers import PEERS
 from .results import Results
-from .services import ROOT, Database, stack
+from .services import ROOT, Service, stack
 from .trial import Setup
 from .waiting import TrialError
 
 TRIALS = {
-    trial.__name__: trial
+    trial.__name__.replace("_", "-"): trial
     for trial in (
         orders.orders,
         comparisons.burst,
@@ -38,31 +39,38 @@ TRIALS = {
         incident.incident,
         *flow.TRIALS,
         *steps.TRIALS,
+        comparisons.pg_burst,
+        orders.pg_orders,
+        lateness.pg_lateness,
+        soak.pg_soak,
     )
 }
-FLOW = [trial.__name__ for trial in flow.TRIALS]
+ON_POSTGRES = [name for name in TRIALS if name.startswith("pg-")]
+GROUPS = {"flow": [trial.__name__ for trial in flow.TRIALS], "postgres": ON_POSTGRES}
 BINARIES = ["taskbell", "bench-worker"]
 CHART = ROOT / "docs/images/performance.svg"
 CHARTED = ["orders", "burst", "trickle"]
 
 
 def parse_options() -> argparse.Namespace:
-    trials = "\n".join(f"  {name:<10}{trial.__doc__}" for name, trial in TRIALS.items())
+    texts = {name: trial.__doc__ for name, trial in TRIALS.items()}
+    texts |= {name: f"Short for {' '.join(parts)}." for name, parts in GROUPS.items()}
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description="Measures Taskbell beside its peers. Exits with 1 if a target is missed.\n"
         f"With no argument it runs every trial. It redraws {CHART.relative_to(ROOT)} after\n"
         f"{', '.join(CHARTED)} at full scale, with every worker, peer and database.",
-        epilog=f"trials:\n{trials}\n  {'flow':<10}Short for {' '.join(FLOW)}.",
+        epilog="\n".join(["trials:", *(f"  {name:<13}{text}" for name, text in texts.items())]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
     add("trials", nargs="*", metavar="TRIAL", help="run only these")
-    for name, choices in [("workers", workers.KINDS), ("peers", list(PEERS))]:
+    for name, choices in [("workers", workers.KINDS), ("peers", PEERS)]:
         text = f"measure only some of {','.join(choices)}"
         add(f"--{name}", type=some_of(choices), default=choices, metavar="A,B", help=text)
     add("--no-peers", dest="peers", action="store_const", const=[], help="measure Taskbell alone")
     add("--no-mysql", action="store_true", help="use MariaDB alone; MySQL 8.4 needs micromamba")
+    add("--no-broker", action="store_true", help="run Taskbell without RabbitMQ")
     add("--slots", type=positive, default=1000, metavar="N", help="the worker's slots (1000)")
     add(
         "--peer-seconds",
@@ -76,8 +84,8 @@ def parse_options() -> argparse.Namespace:
         type=share,
         default=1,
         metavar="F",
-        help="shrink orders, burst, trickle, workers, mutex, flow, steps, signals and suspended "
-        "to this share, for a look",
+        help="shrink orders, burst, trickle, workers, mutex, flow, steps, signals, suspended "
+        "and postgres to this share, for a look",
     )
     add(
         "--binaries",
@@ -89,14 +97,12 @@ def parse_options() -> argparse.Namespace:
         "--stacks",
         type=Path,
         metavar="DIR",
-        help="use DIR/mariadb and DIR/mysql, where scripts/stack has them up",
+        help="use DIR/mariadb, DIR/mysql and DIR/postgres, where scripts/stack has them up",
     )
     options = parser.parse_args()
-    options.trials = [
-        part for name in options.trials for part in (FLOW if name == "flow" else [name])
-    ]
+    options.trials = [part for name in options.trials for part in GROUPS.get(name, [name])]
     for name in set(options.trials) - set(TRIALS):
-        parser.error(f"no trial is named {name!r}; there are: {', '.join(TRIALS)}, flow")
+        parser.error(f"no trial is named {name!r}; there are: {', '.join(texts)}")
     for name in BINARIES if options.binaries else []:
         if not (options.binaries / name).is_file():
             parser.error(f"there is no {name} in {options.binaries}")
@@ -135,16 +141,33 @@ def build() -> Path:
 def set_up(options: argparse.Namespace, cleanup: ExitStack) -> Setup:
     scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="taskbell-bench.")))
     stacks = options.stacks or scratch
-    services = cleanup.enter_context(stack(stacks / "mariadb"))
-    databases = [Database(services["mysql"])]
-    if not options.no_mysql:
-        conda = cleanup.enter_context(stack(stacks / "mysql", "--conda", "mysql"))
-        databases.append(Database(conda["mysql"]))
+
+    def up(name: str, *arguments: str) -> dict[str, Service]:
+        return cleanup.enter_context(stack(stacks / name, *arguments))
+
+    services: dict[str, Service] = {}
+    databases, postgres = [], None
+    if not set(options.trials) <= set(ON_POSTGRES):
+        services = up("mariadb", "mysql", "rabbitmq", "redis", "zookeeper")
+        databases.append(MySql(services["mysql"]))
+        if not options.no_mysql:
+            databases.append(MySql(up("mysql", "--conda", "mysql")["mysql"]))
+    # The peer of `steps` is DBOS.
+    if set(options.trials) & {*ON_POSTGRES, *(["steps"] if options.peers else [])}:
+        needs_broker = "rabbitmq" not in services and not options.no_broker
+        own = up("postgres", "postgres", *(["rabbitmq"] if needs_broker else []))
+        services = own | services
+        postgres = Postgres(own["postgres"])
+    if options.no_broker:
+        services.pop("rabbitmq", None)
+    elif "rabbitmq" not in services:
+        sys.exit(f"scripts/bench: no stack in {stacks} has rabbitmq; add it, or pass --no-broker")
     built = options.binaries or build()
     for name in BINARIES:
         shutil.copy(built / name, scratch)
     return Setup(
         databases=databases,
+        postgres=postgres,
         services=services,
         binaries=scratch,
         slots=options.slots,
@@ -156,8 +179,8 @@ def set_up(options: argparse.Namespace, cleanup: ExitStack) -> Setup:
 
 
 def fills_chart(options: argparse.Namespace, failed: set[str]) -> bool:
-    has_everyone = options.workers == workers.KINDS and options.peers == list(PEERS)
-    is_full = has_everyone and options.scale == 1 and not options.no_mysql
+    has_everyone = options.workers == workers.KINDS and options.peers == PEERS
+    is_full = has_everyone and options.scale == 1 and not (options.no_mysql or options.no_broker)
     return bool(is_full and set(CHARTED) <= set(options.trials) - failed)
 
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from . import trial as trials
 from .costs import Meter
-from .peers import PEERS, Peer
+from .databases import Database
+from .peers import MYSQL_PEERS, Peer, peers_on
 from .results import Results
 from .samples import Sample, lateness, require_once, warm_rate
-from .services import Database
 from .taskbell import Taskbell, Tasks
 from .trial import Setup, peak_megabytes
 from .waiting import SECOND, TrialError, now, seconds_from_now
@@ -16,11 +16,32 @@ BURST = 100_000
 # The targets for Taskbell's rate in a burst, as multiples of a peer's.
 TIMES_QUARTZ = {"MariaDB": 35, "MySQL": 25}
 TIMES_BEST_PEER = 2
+TIMES_RIVER = 1
 TRICKLE = 1_000
 # The first ten seconds of runs are ignored for every product, so that a cold JVM does not decide
 # the result.
 WARM_UP = 500
 TRICKLE_SPACING = SECOND // 50
+
+
+class Trickle:
+    """Tasks that are due 50 a second, from a few seconds after they are saved."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._warm_up = setup.scaled(WARM_UP)
+        self.count = self._warm_up + setup.scaled(TRICKLE)
+
+    def insert(self, taskbell: Taskbell) -> None:
+        taskbell.insert_ahead(Tasks(self.count, seconds_from_now(3), TRICKLE_SPACING))
+
+    def load(self, peer: Peer) -> None:
+        due = seconds_from_now(6)
+        peer.load(self.count, due, TRICKLE_SPACING)
+        if now() > due:
+            raise TrialError(f"{peer.label} took too long to load; is the machine busy?")
+
+    def warm(self, samples: list[Sample]) -> list[Sample]:
+        return sorted(samples, key=lambda sample: sample.due)[self._warm_up :]
 
 
 def burst(setup: Setup, results: Results) -> None:
@@ -29,7 +50,7 @@ def burst(setup: Setup, results: Results) -> None:
     for database in setup.databases:
         ours = _taskbell_burst(setup, database, results)
         rates = {}
-        for name in setup.peers:
+        for name in peers_on(setup):
             with trials.begin(setup, database) as trial:
                 peer = Peer(name, trial)
                 backlog = peer.run_backlog(count, "no-op")
@@ -39,33 +60,39 @@ def burst(setup: Setup, results: Results) -> None:
         if "quartz" in rates:
             times = TIMES_QUARTZ[database.name.split()[0]]
             _add_speedup(results, "Quartz", ours / rates["quartz"], times)
-        if len(rates) == len(PEERS):
+        if list(rates) == MYSQL_PEERS:
             _add_speedup(results, "the best peer", ours / max(rates.values()), TIMES_BEST_PEER)
+        if "river" in rates:
+            _add_speedup(results, "River", ours / rates["river"], TIMES_RIVER)
+        if "graphile" in rates:
+            work = "… Taskbell beside Graphile Worker, which keeps no record"
+            results.add(work, f"{ours / rates['graphile']:.2f}×")
+
+
+def pg_burst(setup: Setup, results: Results) -> None:
+    """100,000 tasks due at once, compared with River and Graphile Worker."""
+    burst(setup.on_postgres(), results)
 
 
 def trickle(setup: Setup, results: Results) -> None:
     """50 tasks due a second, compared with the peers."""
-    warm_up = setup.scaled(WARM_UP)
-    count = warm_up + setup.scaled(TRICKLE)
+    tasks = Trickle(setup)
     for database in setup.databases:
         with trials.begin(setup, database) as trial:
             taskbell = Taskbell(trial)
             taskbell.start()
-            taskbell.insert_ahead(Tasks(count, seconds_from_now(3), TRICKLE_SPACING))
-            ours = _in_order(taskbell.collect(count))[warm_up:]
+            tasks.insert(taskbell)
+            ours = tasks.warm(taskbell.collect(tasks.count))
         label = f"Taskbell, Rust on {database.name}"
         results.timing_errors[label] = _timing_error(ours)
         is_met = lateness(ours, 0.99) < 100
         results.add(f"50 due a second: {label}", percentiles(ours), "p99 < 100 ms", is_met)
-        for name in setup.peers:
+        for name in peers_on(setup):
             with trials.begin(setup, database) as trial:
                 peer = Peer(name, trial)
                 peer.start("no-op")
-                due = seconds_from_now(6)
-                peer.load(count, due, TRICKLE_SPACING)
-                if now() > due:
-                    raise TrialError(f"{peer.label} took too long to load; is the machine busy?")
-                theirs = _in_order(trial.collect(count))[warm_up:]
+                tasks.load(peer)
+                theirs = tasks.warm(trial.collect(tasks.count))
             require_once(theirs)
             _add_peer_timing(results, peer.label, theirs)
             if name == "quartz":
@@ -74,10 +101,6 @@ def trickle(setup: Setup, results: Results) -> None:
 
 def percentiles(samples: list[Sample]) -> str:
     return f"p50 {lateness(samples, 0.5):.1f} ms, p99 {lateness(samples, 0.99):.1f} ms late"
-
-
-def _in_order(samples: list[Sample]) -> list[Sample]:
-    return sorted(samples, key=lambda sample: sample.due)
 
 
 def _timing_error(samples: list[Sample]) -> tuple[float, float]:
@@ -108,16 +131,16 @@ def _compare_with_quartz(results: Results, ours: list[Sample], theirs: list[Samp
 
 
 def _add_speedup(results: Results, peer: str, times: float, target: float) -> None:
-    results.add(f"… Taskbell beside {peer}", f"{times:.1f}×", f"{target}×", times >= target)
+    results.add(f"… Taskbell beside {peer}", f"{times:.2f}×", f"{target}×", times >= target)
 
 
 def _taskbell_burst(setup: Setup, database: Database, results: Results) -> float:
     count = setup.scaled(BURST)
     with trials.begin(setup, database) as trial:
         taskbell = Taskbell(trial)
-        taskbell.insert(Tasks(count, seconds_from_now(-1)))
+        taskbell.insert_backlog(Tasks(count, seconds_from_now(-1)))
         worker = taskbell.start_worker()
-        meter = Meter(database, RabbitMQ=setup.services["rabbitmq"].process, worker=worker)
+        meter = Meter(database, **taskbell.broker, worker=worker)
         server = taskbell.start_server()
         meter.add_new("server", server)
         samples = taskbell.collect(count)

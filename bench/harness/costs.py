@@ -1,4 +1,4 @@
-"""Measures the CPU time and the SQL statements that each run costs."""
+"""Measures the CPU time and the database's work that each run costs."""
 
 import os
 from collections.abc import Sequence
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import psutil
 
+from .databases import Database
 from .results import Results
 from .samples import Sample
-from .services import Database
 from .trial import cpu_seconds
 from .waiting import SECOND, TrialError, now
 
@@ -18,11 +18,13 @@ class Cost:
     """The average for one run."""
 
     cpu_micros: dict[str, float]
-    statements: float
+    # Like `Database.counters`.
+    counts: dict[str, float]
 
     def report(self, results: Results, unit: str = "a run") -> None:
         shares = ", ".join(f"{name} {micros:.0f}" for name, micros in self.cpu_micros.items())
-        results.add(f"… {unit}'s cost", f"µs of CPU: {shares}; {self.statements:.2f} statements")
+        counts = ", ".join(f"{count:,.2f} {name}" for name, count in self.counts.items())
+        results.add(f"… {unit}'s cost", f"µs of CPU: {shares}; {counts}")
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,14 @@ class Usage:
 
     times: range
     cpu_seconds: dict[str, float]
-    statements: int
+    counts: dict[str, int]
 
     def per_run(self, samples: Sequence[Sample]) -> Cost:
         runs = sum(sample.started in self.times for sample in samples)
         if not runs:
             raise TrialError("no run started while the cost was measured")
         micros = {name: seconds * SECOND / runs for name, seconds in self.cpu_seconds.items()}
-        return Cost(micros, self.statements / runs)
+        return Cost(micros, {name: count / runs for name, count in self.counts.items()})
 
 
 class Meter:
@@ -49,7 +51,7 @@ class Meter:
         self._processes = {"database": database.process, **processes}
         self._cpu = {name: cpu_seconds(process) for name, process in self._processes.items()}
         self._commands_cpu = _commands_cpu_seconds()
-        self._statements = database.statements()
+        self._counters = database.counters()
         self._began = now()
 
     def add_new(self, name: str, process: psutil.Process) -> None:
@@ -62,8 +64,9 @@ class Meter:
         cpu = {name: cpu_seconds(one) - self._cpu[name] for name, one in self._processes.items()}
         if commands:
             cpu[commands] = _commands_cpu_seconds() - self._commands_cpu
-        statements = self._database.statements() - self._statements
-        return Usage(range(self._began, now()), cpu, statements)
+        counters = self._database.counters()
+        counts = {name: total - self._counters[name] for name, total in counters.items()}
+        return Usage(range(self._began, now()), cpu, counts)
 
 
 def _commands_cpu_seconds() -> float:

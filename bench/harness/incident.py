@@ -8,7 +8,7 @@ from . import trial as trials
 from .comparisons import percentiles
 from .results import Results
 from .samples import lateness
-from .taskbell import EPOCH, ID, Taskbell, Tasks
+from .taskbell import ID, Taskbell, Tasks
 from .trial import Setup
 from .waiting import MILLI, SECOND, now, seconds_from_now, wait_for
 
@@ -76,7 +76,7 @@ def fill(taskbell: Taskbell) -> None:
 
     def spread(count: int) -> str:
         spacing = HISTORY_DAYS * 86_400 * SECOND // count
-        return f"{EPOCH} + INTERVAL {now()} - ({count} - n) * {spacing} MICROSECOND"
+        return taskbell.trial.database.time(f"{now()} - ({count} - n) * {spacing}")
 
     recurs, failed = "MOD(n, 5000) = 2", f"MOD(n, {FAILED_EVERY}) = 0"
     waits = f"MOD(n, {FAILED_EVERY}) = 1 OR {recurs}"

@@ -210,7 +210,7 @@ def _on_one_mutex(setup: Setup, lock_url: str | None, count: int) -> tuple[float
         taskbell.start()
         due = seconds_from_now(2)
         taskbell.insert_ahead(Tasks(count, due, mutex="account"))
-        before = trial.database.statements()
+        before = trial.database.counters()["statements"]
         samples = taskbell.collect(count)
-        statements = trial.database.statements() - before
+        statements = trial.database.counters()["statements"] - before
     return count * 1000 / lateness(samples, 1), statements / count

@@ -6,10 +6,9 @@ import time
 from . import trial as trials
 from .costs import Meter
 from .loads import MILLION
-from .postgres import postgres
 from .results import Results
 from .samples import lateness, require_once, warm_rate
-from .taskbell import ID, PYTHON_WORKERS, Taskbell, Tasks, free_port
+from .taskbell import ID, PYTHON_WORKERS, Taskbell, Tasks
 from .trial import Command, Setup
 from .waiting import TrialError, seconds_from_now, wait_for
 
@@ -21,7 +20,7 @@ KINDS = ["rust", "python"]
 SIGNALS = 1000
 SIGNALS_PER_SECOND = 50
 REST_SECONDS = 60
-# Idle CPU is counted in ticks of 10 ms, and varies by about this many percent of a core.
+# Idle CPU varies by about this many percent of a core.
 REST_NOISE = 0.2
 
 
@@ -82,7 +81,8 @@ def suspended(setup: Setup, results: Results) -> None:
 
 
 def _dbos_rate(setup: Setup, task_type: str, count: int) -> float:
-    with postgres(free_port()) as url, trials.begin(setup) as trial:
+    with trials.begin(setup.on_postgres()) as trial:
+        url = trial.create_database(trial.name)
         env = {"BENCH_DATABASE_URL": url, "BENCH_SAMPLES": str(trial.samples.new_file())}
         command: Command = [
             sys.executable,
@@ -125,7 +125,7 @@ def _cpu_at_rest(setup: Setup, count: int, are_suspended: bool) -> tuple[float, 
             raise TrialError(f"tasks at rest are reported as overdue: {status}")
     percents = {name: 100 * cpu / REST_SECONDS for name, cpu in usage.cpu_seconds.items()}
     shares = ", ".join(f"{name} {percent:.2f}%" for name, percent in percents.items())
-    statements = usage.statements / REST_SECONDS
+    statements = usage.counts["statements"] / REST_SECONDS
     return sum(percents.values()), f"of a core: {shares}; {statements:.1f} statements/s"
 
 

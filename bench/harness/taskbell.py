@@ -20,8 +20,7 @@ from .services import ROOT
 from .trial import Command, Trial, run
 from .waiting import SECOND, TrialError, now, wait_for
 
-EPOCH = "TIMESTAMP '1970-01-01 00:00:00'"
-ID = "CONCAT('order-', LPAD(n, 9, '0'))"
+ID = "CONCAT('order-', LPAD(CONCAT(n), 9, '0'))"
 PYTHON_WORKERS = ROOT / "bench/workers/python"
 
 
@@ -54,12 +53,16 @@ class Taskbell:
         lock_url: str | None = None,
         has_gateway: bool = False,
         has_console: bool = False,
+        has_broker: bool = True,
     ) -> None:
         self.trial = trial
         self.apps = [f"{trial.name}_{number}" for number in range(apps)]
         self._urls = [trial.create_database(app) for app in self.apps]
+        broker = trial.setup.services.get("rabbitmq") if has_broker else None
+        # The broker's process by its name, for a `Meter`.
+        self.broker = {"RabbitMQ": broker.process} if broker else {}
         self._settings = {
-            "TASKBELL_BROKER_URL": trial.setup.services["rabbitmq"].url,
+            **({"TASKBELL_BROKER_URL": broker.url} if broker else {}),
             "TASKBELL_LISTEN": f"127.0.0.1:{free_port() if has_gateway or has_console else 0}",
             **({"TASKBELL_LOCK_URL": lock_url} if lock_url else {}),
         }
@@ -127,6 +130,13 @@ class Taskbell:
     def schedule_by_sdk(self, count: int, per_second: int) -> None:
         run([self._binary("bench-worker"), "schedule", count, per_second], self._worker_settings(0))
 
+    def commit_by_sdk(self, count: int, per_second: int) -> str:
+        """Saves each task for now in a transaction of its own. In the output that it returns, a
+        line `ID TIME` says when each commit began.
+        """
+        command: Command = [self._binary("bench-worker"), "commit", count, per_second]
+        return run(command, self._worker_settings(0))
+
     def signal_by_sdk(self, kind: str, count: int, per_second: int) -> None:
         if kind == "rust":
             command: Command = [self._binary("bench-worker"), "signal"]
@@ -150,17 +160,24 @@ class Taskbell:
         )
 
     def insert(self, tasks: Tasks, app: int = 0) -> None:
-        origin = None if tasks.due is None else tasks.due - tasks.first * tasks.spacing
-        self.trial.database.insert_numbered(
+        database = self.trial.database
+        due = "NULL"
+        if tasks.due is not None:
+            due = database.time(f"{tasks.due} + (n - {tasks.first}) * {tasks.spacing}")
+        group = f"CONCAT('merchant-', MOD(n, {tasks.groups}))" if tasks.groups else "NULL"
+        data = f"""CONCAT('{{"id": ', n, ', "millis": {tasks.millis}}}')"""
+        database.insert_numbered(
             self.apps[app],
             "Task (id, type, priority, mutexId, cronString, options, groupId, nextTriggerTime, "
             "dataMap)",
-            f"{ID}, %s, %s, %s, %s, %s, CONCAT('merchant-', MOD(n, %s)), "
-            f"{EPOCH} + INTERVAL %s + n * %s MICROSECOND, JSON_OBJECT('id', n, 'millis', %s)",
+            f"{ID}, %s, %s, %s, %s, %s, {group}, {due}, {data}",
             range(tasks.first, tasks.first + tasks.count),
             *(tasks.type, tasks.priority, tasks.mutex, tasks.cron, tasks.options),
-            *(tasks.groups or None, origin, tasks.spacing, tasks.millis),
         )
+
+    def insert_backlog(self, tasks: Tasks) -> None:
+        self.insert(tasks)
+        self.trial.database.settle("Task")
 
     def insert_ahead(self, tasks: Tasks, app: int = 0) -> None:
         """Inserts tasks for a running server, and fails unless that ends a second before they are
@@ -173,7 +190,7 @@ class Taskbell:
     def insert_history(self, count: int, days: int) -> None:
         """Inserts one success for each of the first `count` ids, spread over the last `days`."""
         spacing = days * 86_400 * SECOND // count
-        ended = f"{EPOCH} + INTERVAL {now()} - ({count} - n) * {spacing} MICROSECOND"
+        ended = self.trial.database.time(f"{now()} - ({count} - n) * {spacing}")
         self.trial.database.insert_numbered(
             self.apps[0],
             "TaskHistory (taskId, type, round, shard, attempt, outcome, data, "
@@ -189,13 +206,21 @@ class Taskbell:
     def collect(self, count: int, seconds: float = 120) -> list[Sample]:
         """Waits until that many runs have started and none is left open."""
         samples = self.trial.collect(count, seconds)
-        require_once_and_not_early(samples)
-        open_runs = f"SELECT COUNT(*) FROM {self.apps[0]}.TaskRun"
-        wait_for("runs to be recorded", lambda: self.trial.database.value(open_runs) == 0)
+        database = self.trial.database.use(self.apps[0])
+        try:
+            require_once_and_not_early(samples)
+        except TrialError as error:
+            causes = database.run(
+                "SELECT DISTINCT outcome, error FROM TaskHistory "
+                "WHERE outcome <> 'succeeded' LIMIT 3"
+            )
+            raise TrialError(f"{error}; attempts that did not succeed: {causes}") from None
+        open_runs = "SELECT COUNT(*) FROM TaskRun"
+        wait_for("runs to be recorded", lambda: database.value(open_runs) == 0)
         return samples
 
     def require_history(self, count: int) -> None:
-        recorded = self.trial.database.value(f"SELECT COUNT(*) FROM {self.apps[0]}.TaskHistory")
+        recorded = self.trial.database.use(self.apps[0]).value("SELECT COUNT(*) FROM TaskHistory")
         if recorded != count:
             raise TrialError(f"the history has {recorded} rows for {count} runs")
 

@@ -1,22 +1,27 @@
 """A trial's databases, processes and samples, which are removed when it ends."""
 
+import ctypes
 import os
 import signal
 import subprocess
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
+from .databases import Database, Postgres
 from .samples import Sample, SampleReader
-from .services import Database, Service
+from .services import Service
 from .waiting import TrialError, poll_until, wait_for
 
 Command = Sequence[str | Path | int]
+
+LIBC = ctypes.CDLL(None)
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Setup:
 
     # MariaDB, followed by MySQL if it is used.
     databases: Sequence[Database]
+    # None if no trial needs it.
+    postgres: Postgres | None
     services: Mapping[str, Service]
     # Holds copies of the binaries and the jars, so that a later build cannot affect a trial.
     binaries: Path
@@ -36,6 +43,10 @@ class Setup:
 
     def scaled(self, count: int) -> int:
         return max(10, round(count * self.scale))
+
+    def on_postgres(self) -> "Setup":
+        assert self.postgres is not None
+        return replace(self, databases=[self.postgres])
 
 
 class Trial:
@@ -51,8 +62,8 @@ class Trial:
     def create_database(self, name: str) -> str:
         """Creates a database for this trial, and returns its URL."""
         self.database.run(f"CREATE DATABASE {name}")
-        self._cleanup.callback(self.database.run, f"DROP DATABASE {name}")
-        return f"{self.database.url}/{name}"
+        self._cleanup.callback(self.database.drop, name)
+        return self.database.url_of(name)
 
     def start(self, command: Command, env: Mapping[str, str], ready: str) -> psutil.Process:
         """Returns once the process has printed `ready`."""
@@ -111,9 +122,29 @@ def run(command: Command, env: Mapping[str, str]) -> str:
 
 
 def cpu_seconds(process: psutil.Process) -> float:
-    """Returns the CPU time of a process and its children."""
-    family = [process, *process.children(recursive=True)]
-    return sum(times.user + times.system for times in map(psutil.Process.cpu_times, family))
+    """Returns the CPU time of a process and its children, including those that have ended."""
+    while True:
+        ended = _ended_children_seconds(process)
+        # PostgreSQL has a child for each session. If one ends meanwhile, its time moves to its
+        # parent, and would be counted twice or not at all.
+        with suppress(psutil.NoSuchProcess, OSError):
+            children = process.children(recursive=True)
+            running = sum(_own_seconds(one) + _ended_children_seconds(one) for one in children)
+            if ended == _ended_children_seconds(process):
+                return _own_seconds(process) + running + ended
+
+
+def _own_seconds(process: psutil.Process) -> float:
+    """psutil rounds down to 10 ms, which would add up over PostgreSQL's many processes."""
+    clock = ctypes.c_int()
+    if LIBC.clock_getcpuclockid(process.pid, ctypes.byref(clock)) != 0:
+        raise psutil.NoSuchProcess(process.pid)
+    return time.clock_gettime(clock.value)
+
+
+def _ended_children_seconds(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.children_user + times.children_system
 
 
 def peak_megabytes(process: psutil.Process) -> float:

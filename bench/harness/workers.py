@@ -49,9 +49,8 @@ def run_backlog(
     # The tasks come last, or the server would do its part of the work while a slow worker starts.
     server = taskbell.start_server()
     worker = taskbell.start_worker_of_kind(kind, slots, reuse_threads)
-    taskbell.insert(tasks)
-    broker = trial.setup.services["rabbitmq"].process
-    meter = Meter(trial.database, RabbitMQ=broker, worker=worker, server=server)
+    taskbell.insert_backlog(tasks)
+    meter = Meter(trial.database, **taskbell.broker, worker=worker, server=server)
     samples = taskbell.collect(tasks.count, seconds=300)
     cost = meter.stop().per_run(samples)
     taskbell.require_history(tasks.count)

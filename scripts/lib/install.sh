@@ -93,3 +93,20 @@ conda_install() {
     fail "could not install $*"
   touch "$prefix/.complete"
 }
+
+# npm_install NAME SOURCE: installs the packages of SOURCE/package-lock.json, and prints their
+# folder, which is named after that file's digest.
+npm_install() {
+  local folder
+  folder=$CACHE/$1-$(sha256sum <"$2/package-lock.json" | cut -c1-12)
+  mkdir -p "$folder"
+  (
+    # Several tests may install at once.
+    flock 9
+    [[ ! -e $folder/.complete ]] || exit 0
+    say "Installing the npm packages of $1 into $folder"
+    cp "$2"/package{,-lock}.json "$folder"
+    cd "$folder" && npm ci --ignore-scripts --no-audit --no-fund >&2 && touch .complete
+  ) 9>"$folder/.lock" || fail "could not install the npm packages of $1"
+  echo "$folder"
+}

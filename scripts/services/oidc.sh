@@ -8,25 +8,9 @@ oidc_missing_packages() {
   have nginx || echo nginx-light
 }
 
-# Prints the folder of the npm packages, which is named after the lock file's digest.
-oidc_packages() {
-  local source=$SCRIPTS/services/oidc folder
-  folder=$CACHE/oidc-$(sha256sum <"$source/package-lock.json" | cut -c1-12)
-  mkdir -p "$folder"
-  (
-    # Several tests start their providers at once.
-    flock 9
-    [[ ! -e $folder/.complete ]] || exit 0
-    say "Installing oidc-provider from npm into $folder"
-    cp "$source"/package{,-lock}.json "$folder"
-    cd "$folder" && npm ci --ignore-scripts --no-audit --no-fund >&2 && touch .complete
-  ) 9>"$folder/.lock" || fail "could not install oidc-provider"
-  echo "$folder"
-}
-
 oidc_start() {
   local packages tls=()
-  packages=$(oidc_packages)
+  packages=$(npm_install oidc "$SCRIPTS/services/oidc")
   ! has_tls || tls=("$STACK/tls/server.pem" "$STACK/tls/server.key")
   ln -sfn "$packages/node_modules" "$1/node_modules"
   cp "$SCRIPTS/services/oidc/provider.mjs" "$1"
