@@ -86,3 +86,26 @@ impl From<LockError> for Error {
         Self::Setting(error.to_string())
     }
 }
+
+/// Joins a handler's error and its causes. It leaves out a cause that the text already ends with, as
+/// each of sqlx's errors does.
+pub(crate) fn with_causes(error: &anyhow::Error) -> String {
+    let join = |text: String, cause: String| {
+        if text.ends_with(&format!(": {cause}")) { text } else { format!("{text}: {cause}") }
+    };
+    error.chain().map(ToString::to_string).reduce(join).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cause_that_its_error_repeats_is_given_once() {
+        let error = sqlx::Error::Io(std::io::Error::other("broken pipe"));
+        assert_eq!(
+            with_causes(&anyhow::Error::from(error).context("cannot pay")),
+            "cannot pay: error communicating with database: broken pipe"
+        );
+    }
+}

@@ -12,6 +12,7 @@ use taskbell_core::run::step::{
 };
 use tokio::sync::OnceCell;
 
+use crate::error::with_causes;
 use crate::transaction::{Part, disconnected};
 use crate::{Context, Outcome, Stop};
 
@@ -259,7 +260,7 @@ impl Context {
                 if self.0.transaction.rollback().await?
                     && let Stop::Retry(error) = stop
                 {
-                    self.0.cancel.request(disconnected(&format!("{error:#}")));
+                    self.0.cancel.request(disconnected(&with_causes(error)));
                 }
             }
         }

@@ -23,6 +23,7 @@ use super::finish::Recorded;
 use super::logs::LogWriter;
 use super::renew::{ActiveLease, CANCEL_AT, DROP_AT};
 use super::slots::Slot;
+use crate::error::with_causes;
 use crate::event::{Events, WorkerEvent};
 use crate::handler::cancel::CLEANUP_TIMEOUT;
 use crate::handler::{Handler, Hooks};
@@ -290,8 +291,8 @@ impl HandlerRunner {
 fn ending_of(ended: Result<Outcome, JoinError>, policy: Policy) -> Ending {
     match ended.map_err(JoinError::try_into_panic) {
         Ok(Ok(())) => Ending::Succeeded,
-        Ok(Err(Stop::Retry(error))) => Ending::Failed(format!("{error:#}"), policy),
-        Ok(Err(Stop::GiveUp(error))) => Ending::GaveUp(format!("{error:#}")),
+        Ok(Err(Stop::Retry(error))) => Ending::Failed(with_causes(&error), policy),
+        Ok(Err(Stop::GiveUp(error))) => Ending::GaveUp(with_causes(&error)),
         Ok(Err(Stop::Snooze(delay))) => Ending::Snoozed(delay),
         // If it was cancelled, the reason for the cancellation replaces this ending.
         Ok(Err(Stop::Interrupted)) => {
