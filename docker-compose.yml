@@ -2,6 +2,7 @@
 #
 #   docker compose up --build
 #   LOCK_URL=zk://zookeeper:2181/taskbell docker compose --profile zookeeper up --build
+#   docker compose up --build postgres-server postgres-worker    # on PostgreSQL alone
 
 name: taskbell
 
@@ -62,7 +63,7 @@ services:
       interval: 10s
       start_period: 1m
 
-  migrate:
+  migrate: &migrate
     build: { context: ., target: taskbell }
     command: [migrate, --config, /etc/taskbell/compose.toml]
     # Mount the folder, because a single-file mount misses edits by an editor that replaces the
@@ -71,7 +72,7 @@ services:
     depends_on:
       mysql: { condition: service_healthy }
 
-  server:
+  server: &server
     build: { context: ., target: taskbell }
     command: [server, --config, /etc/taskbell/compose.toml]
     environment:
@@ -137,8 +138,49 @@ services:
       DATABASE_URL: mysql+pymysql://taskbell:taskbell@mysql:3306/shop
     ports: ["127.0.0.1:${PYTHON_SHOP_PORT:-8081}:8080"]
 
+  # The profile `postgres` is a separate installation, with no broker and no lock service.
+  postgres:
+    image: postgres:18
+    profiles: [postgres]
+    environment:
+      POSTGRES_DB: shop
+      POSTGRES_USER: taskbell
+      POSTGRES_PASSWORD: taskbell
+    ports: ["127.0.0.1:${POSTGRES_PORT:-5432}:5432"]
+    volumes: ["postgres:/var/lib/postgresql"]
+    healthcheck:
+      # Over TCP, for the same reason as MySQL's.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=taskbell, --dbname=shop]
+      interval: 5s
+      start_period: 1m
+
+  postgres-migrate:
+    <<: *migrate
+    profiles: [postgres]
+    command: [migrate, --config, /etc/taskbell/compose-postgres.toml]
+    depends_on:
+      postgres: { condition: service_healthy }
+
+  postgres-server:
+    <<: *server
+    profiles: [postgres]
+    command: [server, --config, /etc/taskbell/compose-postgres.toml]
+    environment: {}
+    ports: ["127.0.0.1:${POSTGRES_SERVER_PORT:-8421}:8420"]
+    depends_on: &migrated
+      postgres-migrate: { condition: service_completed_successfully }
+
+  postgres-worker:
+    <<: *worker
+    profiles: [postgres]
+    environment:
+      TASKBELL_APP: shop
+      TASKBELL_DATABASE_URL: postgres://taskbell:taskbell@postgres:5432/shop
+    depends_on: *migrated
+
 volumes:
   mysql:
+  postgres:
   rabbitmq:
   redis:
   zookeeper:

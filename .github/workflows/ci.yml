@@ -24,7 +24,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup component add clippy rustfmt
-      # With it, .ci/run also tests MySQL 8.4 and RabbitMQ 4.
+      # With it, .ci/run also tests MySQL 8.4, PostgreSQL 18 and RabbitMQ 4.
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 use config::{FileFormat, Format};
 use serde_json::Value;
-use sqlx::MySqlPool;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -18,6 +17,7 @@ use crate::process::Process;
 use crate::services::{
     Database, Engine, broker_url, eventually, redis_url, unique_name, zookeeper_url,
 };
+use crate::sql::sql;
 
 #[tokio::test]
 async fn each_row_runs_on_its_worker_with_redis() {
@@ -27,6 +27,30 @@ async fn each_row_runs_on_its_worker_with_redis() {
 #[tokio::test]
 async fn each_row_runs_on_its_worker_with_zookeeper() {
     each_row_runs_on_its_worker(&[("LOCK_URL", "zk://zookeeper:2181/taskbell")]).await;
+}
+
+#[tokio::test]
+async fn the_postgres_profile_runs_a_row() {
+    let database = Database::empty(Engine::Postgres).await;
+    let stack = Stack::new(&[], &database.url);
+    assert!(stack.start("postgres-migrate").exit().await.success());
+    let [server, worker] = ["postgres-server", "postgres-worker"].map(|name| stack.start(name));
+    stack.wait_until_healthy("postgres-server", &server).await;
+    greet(&database, "Ada", None).await;
+    worker.wait_for_log("Ada").await;
+    assert!(stack.start("postgres-migrate").exit().await.success());
+}
+
+#[test]
+fn the_postgres_profile_is_separate_from_the_other_services() {
+    let services = services(&[]);
+    let is_in_profile = |name: &str| texts(&services[name]["profiles"]) == ["postgres"];
+    for (name, service) in &services {
+        assert_eq!(is_in_profile(name), name.starts_with("postgres"), "{name}");
+        for needed in service["depends_on"].as_object().into_iter().flat_map(|map| map.keys()) {
+            assert_eq!(is_in_profile(needed), is_in_profile(name), "{name} needs {needed}");
+        }
+    }
 }
 
 #[test]
@@ -43,15 +67,14 @@ async fn each_row_runs_on_its_worker(shell: &[(&str, &str)]) {
     assert!(stack.start("migrate").exit().await.success());
     let [server, stable, canary] =
         ["server", "worker", "canary-worker"].map(|name| stack.start(name));
-    stack.wait_until_healthy(&server).await;
+    stack.wait_until_healthy("server", &server).await;
 
-    let pool = MySqlPool::connect(&database.url).await.unwrap();
     let cases = [("Ada", None, &stable, &canary), ("Grace", Some("v2"), &canary, &stable)];
     for (name, version, right, wrong) in cases {
         // Require delivery by queue, since the sweep would run a row even if the server and the
         // workers used different queues.
         eventually("a row comes by queue", async || {
-            let (ran_on, via) = greet(&pool, name, version).await;
+            let (ran_on, via) = greet(&database, name, version).await;
             assert_eq!(ran_on.as_deref(), version);
             (via == "queue").then_some(())
         })
@@ -65,15 +88,21 @@ async fn each_row_runs_on_its_worker(shell: &[(&str, &str)]) {
 }
 
 /// Runs one task, and returns its worker's canary version and how the run was delivered.
-async fn greet(pool: &MySqlPool, name: &str, version: Option<&str>) -> (Option<String>, String) {
+async fn greet(database: &Database, name: &str, version: Option<&str>) -> (Option<String>, String) {
     let id = unique_name();
-    let insert = "INSERT INTO Task (id, type, dataMap, canaryVersion, mutexId)
-                  VALUES (?, 'greet', JSON_OBJECT('name', ?), ?, 'doorbell')";
-    sqlx::query(insert).bind(&id).bind(name).bind(version).execute(pool).await.unwrap();
-    let select =
-        "SELECT canaryVersion, via FROM TaskHistory WHERE taskId = ? AND outcome = 'succeeded'";
+    let version = version.map_or("NULL".into(), |version| format!("'{version}'"));
+    let insert = format!(
+        r#"INSERT INTO Task (id, type, dataMap, canaryVersion, mutexId)
+           VALUES ('{id}', 'greet', '{{"name": "{name}"}}', {version}, 'doorbell')"#
+    );
+    sql(database, &insert).await;
+    let select = format!(
+        "SELECT canaryVersion, via FROM TaskHistory WHERE taskId = '{id}' AND outcome = 'succeeded'"
+    );
     eventually(&format!("{name} is greeted"), async || {
-        sqlx::query_as(select).bind(&id).fetch_optional(pool).await.unwrap()
+        let row = sql(database, &select).await.pop()?;
+        let (version, via) = row.split_once('|').unwrap();
+        Some(((version != "NULL").then(|| version.to_owned()), via.to_owned()))
     })
     .await
 }
@@ -91,13 +120,24 @@ impl Stack {
         // Build the URLs from the containers' own settings, so that a URL with a mistake is not
         // replaced.
         let at = |service: &str| format!("{service}:{}", inner_port(&services[service]));
-        let [mysql, rabbitmq] = ["mysql", "rabbitmq"].map(|name| variables(&services[name]));
+        let [mysql, postgres, rabbitmq] =
+            ["mysql", "postgres", "rabbitmq"].map(|name| variables(&services[name]));
         let mysql_login = format!("{}:{}", mysql["MYSQL_USER"], mysql["MYSQL_PASSWORD"]);
+        let postgres_login =
+            format!("{}:{}", postgres["POSTGRES_USER"], postgres["POSTGRES_PASSWORD"]);
         let broker_login =
             format!("{}:{}", rabbitmq["RABBITMQ_DEFAULT_USER"], rabbitmq["RABBITMQ_DEFAULT_PASS"]);
         let swaps = vec![
             (
                 format!("mysql://{mysql_login}@{}/{}", at("mysql"), mysql["MYSQL_DATABASE"]),
+                database_url.into(),
+            ),
+            (
+                format!(
+                    "postgres://{postgres_login}@{}/{}",
+                    at("postgres"),
+                    postgres["POSTGRES_DB"]
+                ),
                 database_url.into(),
             ),
             (format!("amqp://{broker_login}@{}/%2f", at("rabbitmq")), broker_url()),
@@ -137,8 +177,8 @@ impl Stack {
     }
 
     /// Requests the URL of the server's health check until it succeeds.
-    async fn wait_until_healthy(&self, server: &Process) {
-        let service = &self.services["server"];
+    async fn wait_until_healthy(&self, name: &str, server: &Process) {
+        let service = &self.services[name];
         let url = Url::parse(&texts(&service["healthcheck"]["test"]).pop().unwrap()).unwrap();
         assert_eq!(url.port(), Some(inner_port(service)));
         eventually("the server is healthy", async || {

@@ -19,7 +19,7 @@ async fn the_shops_share_their_orders() {
     let stack = Stack::new(&[("SECONDS_TO_PAY", "1")], &database.url);
     assert!(stack.start("migrate").exit().await.success());
     let server = stack.start("server");
-    stack.wait_until_healthy(&server).await;
+    stack.wait_until_healthy("server", &server).await;
     let gateway = origin_of(&server).await.replacen("http", "ws", 1);
     let [spring, python] = SHOPS.map(|shop| start(&stack, shop, &database.url, &gateway));
     let (spring, python) = tokio::join!(spring, python);
