@@ -4,6 +4,7 @@
 
 mod check;
 mod cluster;
+mod dialect;
 mod fault_run;
 mod faults;
 mod flow;
@@ -24,6 +25,7 @@ use std::time::Duration;
 use taskbell_core::duration;
 
 use self::cluster::Cluster;
+use self::dialect::Dialect;
 
 /// The harness's flags. `scripts/chaos --help` describes them.
 #[derive(Debug, clap::Parser)]
@@ -47,6 +49,8 @@ pub struct Options {
     figures: bool,
     #[arg(long)]
     keep: bool,
+    #[arg(long, hide = true, value_parser = Dialect::parse)]
+    database: &'static Dialect,
     #[arg(long, hide = true)]
     broker: String,
     #[arg(long, hide = true)]

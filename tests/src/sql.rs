@@ -57,7 +57,7 @@ impl Session {
         }
     }
 
-    async fn close(self) -> sqlx::Result<()> {
+    pub async fn close(self) -> sqlx::Result<()> {
         match self {
             Self::MySql(connection) => connection.close().await,
             Self::Postgres(connection) => connection.close().await,

@@ -8,18 +8,20 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
-use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, Row as _};
 use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::sync::RwLock;
+use url::Url;
 
+use super::dialect::Dialect;
 use super::gateway::Language;
 use super::node::{Node, Role};
 use super::record::Record;
 use super::workload::Row;
-use super::{Options, faults, flow, unaffected};
+use super::{Options, flow, unaffected};
 use crate::event_log::{Entry, EventLog, STEP_LOG};
-use crate::services::mysql_url;
+use crate::services::Database;
+use crate::sql::Session;
 
 pub const APPS: [&str; 2] = ["shop", "depot"];
 pub const NAMESPACE: &str = "chaos";
@@ -31,8 +33,8 @@ const WORKERS_PER_APP: usize = 3;
 const WORKERS_PER_LANGUAGE: usize = 2;
 /// `checkpoint` numbers the checkpoint or step that the effect commits with. It is NULL if it commits
 /// with the run.
-const CREATE_EFFECT: &str =
-    "CREATE TABLE Effect (task varchar(256), token bigint, checkpoint int, KEY (task))";
+const CREATE_EFFECT: &str = "CREATE TABLE Effect (task varchar(256), token bigint, checkpoint int); \
+     CREATE INDEX IX_Effect_task ON Effect (task)";
 const ROWS_PER_INSERT: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,28 +70,30 @@ impl Cluster {
         let folder = tempfile::Builder::new().prefix("taskbell-evidence.").tempdir().unwrap();
         EventLog::open(&folder.path().join("ledger")).unwrap();
         EventLog::open(&folder.path().join(STEP_LOG)).unwrap();
+        let dialect = options.database;
         let mut cluster = Self {
             options,
             nodes: Vec::new(),
             folder,
             record: Mutex::default(),
             uptime: Default::default(),
-            primary: Mutex::new(("mysql", mysql_url())),
+            primary: Mutex::new((dialect.name(), String::new())),
             broker_url: String::new(),
             lock_url: String::new(),
             setback: Mutex::default(),
             clock: Default::default(),
             is_workload_paused: AtomicBool::new(false),
         };
+        cluster.primary.get_mut().unwrap().1 = cluster.stack(&["url", dialect.name()]).await;
         cluster.broker_url = cluster.stack(&["url", &cluster.options.broker]).await;
         cluster.lock_url = cluster.stack(&["url", &cluster.options.locks]).await;
         for app in APPS {
-            cluster.sql("", &format!("CREATE DATABASE {app}")).await;
+            cluster.sql(dialect.first_database, &format!("CREATE DATABASE {app}")).await;
             let (url, zone) = (cluster.database_url(app), Some(jiff::tz::Offset::UTC));
             taskbell_migrations::migrate(&url, zone).await.unwrap();
             cluster.sql(app, CREATE_EFFECT).await;
             if !cluster.options.figures {
-                cluster.sql(app, &[faults::SETUP, unaffected::SETUP].join(";")).await;
+                cluster.sql(app, &[dialect.setup, unaffected::SETUP].join(";")).await;
             }
         }
         if !cluster.options.figures {
@@ -127,6 +131,10 @@ impl Cluster {
         }
     }
 
+    pub fn dialect(&self) -> &'static Dialect {
+        self.options.database
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -155,9 +163,11 @@ impl Cluster {
         }
     }
 
-    /// The URL disables TLS, so that a proxy can see a COMMIT.
     pub fn database_url(&self, app: &str) -> String {
-        format!("{}/{app}?ssl-mode=disabled", self.url(Service::Database))
+        let mut url = Url::parse(&self.url(Service::Database)).unwrap();
+        url.set_path(app);
+        url.set_query(Some(self.dialect().without_tls));
+        url.into()
     }
 
     /// The time on the database's clock, ignoring a temporary `setback`.
@@ -169,13 +179,15 @@ impl Cluster {
         self.latest_time() - *self.setback.lock().unwrap()
     }
 
-    /// Promotes the replica and sends new connections to it. Returns its name.
-    pub async fn switch_over(&self) -> &'static str {
-        let url = self.stack(&["switchover"]).await;
+    /// Sends new connections to the replica, which has been promoted and has this URL. Returns the
+    /// names of the old primary and the new one.
+    pub fn use_new_primary(&self, url: String) -> [&'static str; 2] {
         self.nodes.iter().flat_map(|node| &node.databases).for_each(|link| link.redirect(&url));
         let mut primary = self.primary.lock().unwrap();
-        *primary = (if primary.0 == "mysql" { "replica" } else { "mysql" }, url);
-        primary.0
+        let mut names = self.dialect().servers;
+        names.rotate_left(usize::from(primary.0 != self.dialect().name()));
+        *primary = (names[1], url);
+        names
     }
 
     /// Applies `verb` to a service: `start`, `stop`, `kill` or `wipe`.
@@ -194,7 +206,7 @@ impl Cluster {
         crate::stack::run(command.args(arguments).env("TASKBELL_NAMESPACE", NAMESPACE)).await
     }
 
-    /// Runs SQL on a new connection and returns the first value of each row.
+    /// Runs SQL on a new connection and returns the value of each row.
     pub async fn sql(&self, app: &str, sql: &str) -> Vec<String> {
         let _up = self.uptime(Service::Database).read().await;
         let (connection, values) = self.session(app, sql).await;
@@ -204,16 +216,18 @@ impl Cluster {
 
     /// Like `sql`, but keeps the connection open. The caller must hold the database's `uptime`
     /// lock.
-    pub async fn session(&self, app: &str, sql: &str) -> (MySqlConnection, Vec<String>) {
-        const DEADLOCK: Option<&str> = Some("40001");
-        let mut connection = MySqlConnection::connect(&self.database_url(app)).await.unwrap();
-        let rows = loop {
-            match connection.fetch_all(AssertSqlSafe(sql.to_owned())).await {
-                Err(sqlx::Error::Database(error)) if error.code().as_deref() == DEADLOCK => {}
-                rows => break rows.unwrap_or_else(|error| panic!("{sql:.200}: {error}")),
+    pub async fn session(&self, app: &str, sql: &str) -> (Session, Vec<String>) {
+        let database = Database::at(self.database_url(app));
+        loop {
+            let mut session = Session::open(&database).await.unwrap();
+            match session.run(sql).await {
+                Err(sqlx::Error::Database(error))
+                    if error.code().as_deref() == Some(self.dialect().deadlock) => {}
+                rows => {
+                    return (session, rows.unwrap_or_else(|error| panic!("{sql:.200}: {error}")));
+                }
             }
-        };
-        (connection, rows.iter().map(|row| row.get_unchecked(0)).collect())
+        }
     }
 
     /// Inserts the rows and records them for the checker.

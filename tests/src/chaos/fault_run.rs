@@ -29,8 +29,12 @@ const VIOLATIONS_SHOWN_PER_RULE: usize = 8;
 pub async fn run(cluster: &Cluster) -> bool {
     let options = &cluster.options;
     println!(
-        "Seed {}, with {}, {} locks and a lease of {:?}",
-        options.seed, options.broker, options.locks, options.lease
+        "Seed {}, with {}, {}, {} locks and a lease of {:?}",
+        options.seed,
+        options.database.name(),
+        options.broker,
+        options.locks,
+        options.lease
     );
     let (mut rng, is_over, start) =
         (Rng::with_seed(options.seed), Cell::new(false), Instant::now());
@@ -73,11 +77,11 @@ async fn settle(cluster: &Cluster, end: Timestamp) {
     let sql = format!(
         "{READ_COMMITTED}; {}; \
          UPDATE Task SET cronString = NULL WHERE {RECURRING} AND nextTriggerTime > '{}'; \
-         SELECT COUNT(*) FROM TaskRun; SELECT COUNT(*) FROM Task FORCE INDEX (IX_Task_due) \
-           WHERE lane IS NOT NULL AND status < 3; \
+         SELECT COUNT(*) FROM TaskRun; SELECT COUNT(*) FROM {} AND status < 3; \
          SELECT COALESCE(SUM(round), 0) FROM Task WHERE {RECURRING}",
         faults::FINISH_GAP_TASKS,
-        column(end)
+        column(end),
+        cluster.dialect().tasks_in_lanes
     );
     let (mut before, mut moved) = (Vec::new(), Instant::now());
     while moved.elapsed() < cluster.options.lease * TIMEOUT_IN_LEASES {
@@ -100,19 +104,23 @@ async fn settle(cluster: &Cluster, end: Timestamp) {
 async fn gather(cluster: &Cluster, end: Timestamp) -> Observations {
     let left = "SELECT CONCAT(id, ' has status ', status) FROM Task WHERE status NOT IN (3, 4); \
                 SELECT CONCAT(taskId, ' has a run that is ', state) FROM TaskRun";
-    let failures = "SELECT JSON_ARRAY(id, COALESCE((SELECT error FROM TaskHistory WHERE taskId = t.id \
-                    ORDER BY id DESC LIMIT 1), '')) FROM Task AS t WHERE status = 4";
+    let json_array = cluster.dialect().json_array;
+    let written = format!("SELECT {json_array}(token, checkpoint) FROM Effect");
+    let failures = format!(
+        "SELECT {json_array}(id, COALESCE((SELECT error FROM TaskHistory WHERE taskId = t.id \
+         ORDER BY id DESC LIMIT 1), '')) FROM Task AS t WHERE status = 4"
+    );
     let twice = "SELECT CONCAT(taskId, ' shard ', shard, ' succeeded twice') FROM TaskHistory \
                  WHERE outcome = 'succeeded' GROUP BY taskId, roundId, shard HAVING COUNT(*) > 1; \
                  SELECT CONCAT(id, ' had ', round, ' rounds') FROM Task \
                  WHERE type <> 'edited' AND id NOT LIKE 'cron%' AND round > 1";
     let (mut effects, mut failed, mut leftovers) = (Vec::new(), HashMap::new(), Vec::new());
     for app in APPS {
-        for row in cluster.sql(app, "SELECT JSON_ARRAY(token, checkpoint) FROM Effect").await {
+        for row in cluster.sql(app, &written).await {
             let (token, checkpoint) = serde_json::from_str(&row).unwrap();
             effects.push(Effect { app: app.to_owned(), token, checkpoint });
         }
-        for row in cluster.sql(app, failures).await {
+        for row in cluster.sql(app, &failures).await {
             let (id, error) = serde_json::from_str(&row).unwrap();
             failed.insert((app.to_owned(), id), error);
         }

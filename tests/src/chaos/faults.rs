@@ -18,13 +18,14 @@ use nix::sys::signal::Signal::{self, SIGKILL, SIGSTOP, SIGTERM};
 
 use self::Action::*;
 use self::blockers::Blocker;
-pub use self::blockers::{FINISH_GAP_TASKS, SETUP};
+pub use self::blockers::FINISH_GAP_TASKS;
 use self::commits::Point::{self, AfterCommit, BeforeCommit, BeforeMark};
 use self::edits::Change;
 use self::failovers::BrokerNode::{self, Home, InUse};
 use super::Options;
 use super::cluster::Cluster;
 use super::cluster::Service::{self, Broker, Database, Locks};
+use super::dialect::{CommitText, Dialect};
 use super::gateway::Language::{self, Java, Python};
 use super::node::Role::{self, Gateway, Server, Worker};
 use crate::proxy::Proxy;
@@ -40,7 +41,7 @@ enum Action {
     /// Ends the service with this `scripts/stack` command, and starts it again.
     Restart(Service, &'static str),
     Disturb(Role, &'static [Service], fn(&Proxy)),
-    LoseReply(Role, &'static str),
+    LoseReply(Role, fn(&Dialect) -> CommitText),
     PurgeQueues,
     DeleteQueues,
     DuplicateMessages,
@@ -52,6 +53,7 @@ enum Action {
     LoseLockLeader(&'static str),
     PromoteStaleReplica,
     SwitchOver,
+    PromoteAfterCrash,
     JumpClockBack,
     JumpClockForward,
     Alter,
@@ -63,11 +65,9 @@ enum Action {
 type Fault = (&'static str, usize, Action);
 
 const ALL: &[Service] = &[Database, Broker, Locks];
-/// Text in the MySQL packets that commit the store's own transaction and a handler's. They differ in
-/// how they reset the session afterwards.
-const STORE_COMMIT: &str = "COMMIT; SET wait_timeout";
-const HANDLER_COMMIT: &str = "COMMIT; SET completion_type";
-const DRIVER_COMMIT: &str = "\x03COMMIT";
+const STORE_COMMIT: fn(&Dialect) -> CommitText = |dialect| dialect.store_commit;
+const HANDLER_COMMIT: fn(&Dialect) -> CommitText = |dialect| dialect.handler_commit;
+const DRIVER_COMMIT: fn(&Dialect) -> CommitText = |dialect| dialect.driver_commit;
 
 const FAULTS: &[Fault] = &[
     ("kill a worker", 8, End(Worker, SIGKILL)),
@@ -125,11 +125,13 @@ const FAULTS: &[Fault] = &[
     ("fail over the locks: freeze the leader", 1, LoseLockLeader("freeze")),
     ("fail over the locks: promote a stale replica", 1, PromoteStaleReplica),
     ("switch over to the replica", 1, SwitchOver),
+    ("crash the database and promote the replica", 1, PromoteAfterCrash),
     ("step the database's clock back an hour", 1, JumpClockBack),
     ("step the database's clock forward 30 s", 1, JumpClockForward),
     ("keep an ALTER waiting", 1, Alter),
     ("obstruct rows by row locks", 2, Block(Blocker::RowLocks)),
     ("obstruct rows by gap locks", 3, Block(Blocker::GapLocks)),
+    ("obstruct rows by foreign keys' locks", 3, Block(Blocker::KeyLocks)),
     ("obstruct rows by a failing trigger", 3, Block(Blocker::FailingTrigger)),
     ("obstruct rows by a waiting trigger", 3, Block(Blocker::WaitingTrigger)),
     ("obstruct a type by hung handlers", 2, Block(Blocker::HungType)),
@@ -143,12 +145,15 @@ impl Action {
     }
 
     /// Only a cluster can fail over, and no proxy can come before a clustered Redis.
-    fn suits(self, Options { broker, locks, .. }: &Options) -> bool {
+    fn suits(self, Options { database, broker, locks, .. }: &Options) -> bool {
         match self {
             LoseBrokerNode(..) => broker == "rabbitmq-cluster",
             LoseLockLeader(_) => !matches!(locks.as_str(), "redis" | "zookeeper"),
             PromoteStaleReplica => locks.starts_with("redis-"),
             Disturb(_, [Locks], _) => !locks.starts_with("redis-"),
+            PromoteAfterCrash => database.can_fail_over,
+            Block(Blocker::GapLocks) => database.has_gap_locks,
+            Block(Blocker::KeyLocks) => !database.has_gap_locks,
             _ => true,
         }
     }
@@ -169,7 +174,10 @@ pub async fn inject(cluster: &Cluster, mut rng: Rng) -> Vec<&'static str> {
     let only = options.only.as_deref().unwrap_or("");
     let is_wanted = |(name, _, action): &&Fault| name.contains(only) && action.suits(options);
     let mut chosen: Vec<_> = FAULTS.iter().filter(is_wanted).collect();
-    assert!(!chosen.is_empty(), "no fault with `{only}` suits this --broker and --locks");
+    assert!(
+        !chosen.is_empty(),
+        "no fault with `{only}` suits this --database, --broker and --locks"
+    );
     cluster.record().has_only_failovers = chosen.iter().all(|(.., action)| action.is_failover());
     let weighted: Vec<_> = chosen.iter().flat_map(|fault| vec![*fault; fault.1]).collect();
     let usual = options.duration.div_duration_f64(DEFAULT_FAULT_INTERVAL) as usize;
@@ -194,7 +202,9 @@ async fn act(cluster: &Cluster, action: Action, mut rng: Rng) -> Option<String> 
         Disturb(role, services, how) => {
             network::disturb(cluster, node(role), services, how, rng).await
         }
-        LoseReply(role, request) => network::lose_reply(cluster, node(role), request, rng).await?,
+        LoseReply(role, commit) => {
+            network::lose_reply(cluster, node(role), commit(cluster.dialect()), rng).await?
+        }
         PurgeQueues => queues::empty(cluster, false, rng).await,
         DeleteQueues => queues::empty(cluster, true, rng).await,
         DuplicateMessages => queues::duplicate(cluster, rng).await?,
@@ -206,6 +216,7 @@ async fn act(cluster: &Cluster, action: Action, mut rng: Rng) -> Option<String> 
         LoseLockLeader(verb) => failovers::lose_lock_leader(cluster, verb).await,
         PromoteStaleReplica => failovers::promote_stale_replica(cluster).await,
         SwitchOver => database::switch_over(cluster).await,
+        PromoteAfterCrash => database::promote_after_crash(cluster).await,
         JumpClockBack => database::jump_clock_back(cluster, rng).await,
         JumpClockForward => database::jump_clock_forward(cluster).await,
         Alter => database::alter(cluster, rng).await,

@@ -81,6 +81,7 @@ pub fn spawn(node: &Node, language: Language, cluster: &Cluster) -> Process {
         ("TASKBELL_GATEWAY_TOKEN", TOKEN),
         ("TASKBELL_APP", language.app()),
         ("TEST_FOLDER", cluster.folder().to_str().unwrap()),
+        ("TEST_DATABASE_ENGINE", cluster.dialect().name()),
         ("TEST_DATABASE_PORT", &database.port().unwrap().to_string()),
         ("TEST_DATABASE_USER", database.username()),
         ("TEST_DATABASE_PASSWORD", database.password().unwrap_or_default()),

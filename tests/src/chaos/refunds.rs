@@ -10,6 +10,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::cluster::{APPS, Cluster};
+use super::dialect::Dialect;
 use super::workload::{Row, all_kinds};
 use crate::event_log::{EventLog, STEP_LOG, StepEntry};
 use crate::script::refund::{ANSWER, DELAY, EFFECTS, Refund};
@@ -132,18 +133,19 @@ async fn take_due(
         return Vec::new();
     }
     let ids = Vec::from_iter(unsent.iter().map(|(id, _)| format!("'{id}'"))).join(", ");
+    let Dialect { json_array, now, microseconds_between, .. } = cluster.dialect();
+    let age = microseconds_between("p.storedAt", now);
     let sql = format!(
-        "SELECT JSON_ARRAY(r.taskId, p.name, \
-           GREATEST(0, TIMESTAMPDIFF(MICROSECOND, p.storedAt, UTC_TIMESTAMP(3)) DIV 1000)) \
+        "SELECT {json_array}(r.taskId, p.name, GREATEST(0, {age})) \
          FROM TaskRun AS r JOIN TaskStep AS p ON p.stepsId = r.stepsId \
          WHERE r.taskId IN ({ids}) AND p.state = 'started'; \
-         SELECT JSON_ARRAY(id, NULL, 0) FROM Task WHERE id IN ({ids}) AND status >= 3"
+         SELECT {json_array}(id, NULL, 0) FROM Task WHERE id IN ({ids}) AND status >= 3"
     );
     // The age of each start, by task and step. A task that has ended has an entry with no step.
     let mut ages = HashMap::new();
     for row in cluster.sql(app, &sql).await {
         let (id, step, age): (String, Option<String>, u64) = serde_json::from_str(&row).unwrap();
-        ages.insert((id, step), age);
+        ages.insert((id, step), age / 1000);
     }
     let due = unsent.extract_if(.., |(id, time)| match *time {
         SendTime::AtOnce => true,
@@ -176,10 +178,13 @@ pub async fn gather(cluster: &Cluster) -> RefundObservations {
         log: EventLog::read_as(&cluster.folder().join(STEP_LOG)).unwrap(),
         ..RefundObservations::default()
     };
-    let steps = "SELECT JSON_ARRAY(DATABASE(), taskId, name, state, fencingToken, \
-                 CAST(NULLIF(value, 'null') AS UNSIGNED)) FROM TaskStep";
+    let json_array = cluster.dialect().json_array;
     for app in APPS {
-        let rows = cluster.sql(app, steps).await;
+        let steps = format!(
+            "SELECT {json_array}('{app}', taskId, name, state, fencingToken, \
+             CAST(NULLIF(value, 'null') AS DECIMAL(20))) FROM TaskStep"
+        );
+        let rows = cluster.sql(app, &steps).await;
         observed
             .stored
             .extend(rows.iter().map(|row| serde_json::from_str::<StoredStep>(row).unwrap()));

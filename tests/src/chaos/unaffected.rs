@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::check::MAX_UNAFFECTED_DELAY;
 use super::cluster::{APPS, Cluster};
+use super::dialect::Dialect;
 use super::record::UnaffectedTask;
 use super::stalls;
 use super::workload::{Kind, UNAFFECTED, after};
@@ -52,11 +53,13 @@ pub async fn watch<T>(cluster: &Cluster, blockers: impl Future<Output = T>, mut 
 
 /// Pauses the workload until the backlog is small. Gives up if the backlog stops shrinking.
 async fn wait_for_backlog(cluster: &Cluster) {
-    let due = "SELECT COUNT(*) FROM Task FORCE INDEX (IX_Task_due) \
-               WHERE lane IS NOT NULL AND status < 2 AND nextTriggerTime <= UTC_TIMESTAMP()";
+    let Dialect { tasks_in_lanes, now, .. } = cluster.dialect();
+    let due = format!(
+        "SELECT COUNT(*) FROM {tasks_in_lanes} AND status < 2 AND nextTriggerTime <= {now}"
+    );
     let (mut smallest, mut shrank) = (usize::MAX, Instant::now());
     while shrank.elapsed() < TIMEOUT {
-        let counts = join_all(APPS.map(|app| cluster.sql(app, due))).await;
+        let counts = join_all(APPS.map(|app| cluster.sql(app, &due))).await;
         let backlog = counts.iter().map(|rows| rows[0].parse().unwrap()).fold(0, usize::max);
         if backlog <= MAX_BACKLOG {
             break;

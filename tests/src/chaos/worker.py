@@ -14,6 +14,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
+import psycopg
 import pymysql
 
 from taskbell import Run, StepUnknown, Suspended, Worker
@@ -69,7 +70,7 @@ def pause_at(point: str, run: Run) -> None:
         marker.unlink(missing_ok=True)
 
 
-class Connection(pymysql.Connection):
+class PausingCommit:
     """Pauses around the commit of a run or a step, which the client makes itself."""
 
     pausing: Run | None = None
@@ -82,21 +83,35 @@ class Connection(pymysql.Connection):
             pause_at("after_commit", run)
 
 
+class MySqlConnection(PausingCommit, pymysql.Connection):
+    pass
+
+
+class PostgresConnection(PausingCommit, psycopg.Connection):
+    pass
+
+
+Connection = MySqlConnection | PostgresConnection
+
+
 @contextmanager
 def connected() -> Iterator[Connection]:
-    db = Connection(
-        host="127.0.0.1",
-        port=int(os.environ["TEST_DATABASE_PORT"]),
-        user=os.environ["TEST_DATABASE_USER"],
-        password=os.environ["TEST_DATABASE_PASSWORD"],
-        database=APP,
-        # The harness's proxy must see a COMMIT.
-        ssl_disabled=True,
-    )
+    """Connects without TLS, because the harness's proxy must see a COMMIT."""
+    login = {
+        "host": "127.0.0.1",
+        "port": int(os.environ["TEST_DATABASE_PORT"]),
+        "user": os.environ["TEST_DATABASE_USER"],
+        "password": os.environ["TEST_DATABASE_PASSWORD"],
+    }
+    if os.environ["TEST_DATABASE_ENGINE"] == "postgres":
+        db = PostgresConnection.connect(**login, dbname=APP, sslmode="disable")
+    else:
+        db = MySqlConnection(**login, database=APP, ssl_disabled=True)
     try:
         yield db
     finally:
-        if db.open:
+        # PyMySQL refuses to close a connection twice.
+        with suppress(pymysql.Error):
             db.close()
 
 

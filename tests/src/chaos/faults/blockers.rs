@@ -11,23 +11,8 @@ use crate::chaos::cluster::{APPS, Cluster, READ_COMMITTED, Service};
 use crate::chaos::unaffected::BLOCKER_DURATION;
 use crate::chaos::workload::{HUNG, Kind, Row, UNAFFECTED};
 
-/// Creates the trigger once for the whole run, because creating one blocks the table as an ALTER
-/// does. The trigger acts on the tasks that are listed in the table `Obstacle`, when their round
-/// opens or ends. The task `gap` bounds the gap locks, so that they do not cover the times of other
-/// tasks.
-pub const SETUP: &str = "
-    CREATE TABLE Obstacle (task varchar(64), atEnd bool, error char(5), PRIMARY KEY (task, atEnd))
-      CHARSET = latin1;
-    CREATE TRIGGER obstruct BEFORE UPDATE ON Task FOR EACH ROW
-    IF NEW.id LIKE 'obstructed-%' THEN
-      SELECT MAX(error) INTO @error FROM Obstacle
-        WHERE task = CONVERT(NEW.id USING latin1) AND atEnd = (OLD.openRound IS NOT NULL) FOR UPDATE;
-      IF @error = '45000' THEN SIGNAL SQLSTATE '45000';
-      ELSEIF @error = '21000' THEN SET @error = (SELECT 1 UNION SELECT 2);
-      ELSEIF @error = '42000' THEN CALL no_such_procedure();
-      END IF;
-    END IF;
-    INSERT INTO Task (id, type, status, nextTriggerTime) VALUES ('gap', 'none', 3, '2090-01-01')";
+/// The errors of the trigger that `Dialect::setup` creates: its own, and two mistakes in its SQL. It
+/// exists for the whole run, because creating one blocks the table as an ALTER does.
 const ERRORS: [&str; 3] = ["45000", "21000", "42000"];
 
 const REPEATABLE_READ: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
@@ -49,6 +34,8 @@ const LEAD_TIME: Duration = Duration::from_millis(500);
 pub enum Blocker {
     RowLocks,
     GapLocks,
+    /// The locks that a foreign key to `Task` takes on PostgreSQL.
+    KeyLocks,
     FailingTrigger,
     WaitingTrigger,
     HungType,
@@ -73,11 +60,12 @@ pub async fn block(cluster: &Cluster, blocker: Blocker, mut rng: Rng) -> String 
     cluster.add(rows).await;
 
     match blocker {
-        Blocker::RowLocks => {
+        Blocker::RowLocks | Blocker::KeyLocks => {
             // After this delay, some of the tasks are running and some are still waiting.
             sleep(LEAD_TIME * 2).await;
-            let lock =
-                format!("SELECT id FROM Task FORCE INDEX (PRIMARY) WHERE id {among} FOR UPDATE");
+            let strength = if blocker == Blocker::RowLocks { "UPDATE" } else { "KEY SHARE" };
+            let tasks = cluster.dialect().tasks_by_id;
+            let lock = format!("SELECT id FROM {tasks} WHERE id {among} FOR {strength}");
             hold_locks(cluster, app, READ_COMMITTED, &lock).await;
         }
         Blocker::GapLocks => hold_locks(cluster, app, REPEATABLE_READ, LOCK_GAPS).await,
@@ -107,7 +95,7 @@ fn rows(
 ) -> Vec<Row> {
     let (kind, count) = match blocker {
         Blocker::HungType => (HUNG[rng.usize(..HUNG.len())], HUNG_RUNS),
-        Blocker::RowLocks => (Kind { work: 0.2, ..UNAFFECTED }, ROWS),
+        Blocker::RowLocks | Blocker::KeyLocks => (Kind { work: 0.2, ..UNAFFECTED }, ROWS),
         _ => (UNAFFECTED, ROWS),
     };
     let now = cluster.latest_time() + LEAD_TIME;

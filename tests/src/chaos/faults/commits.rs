@@ -16,10 +16,10 @@ use futures_util::future::select_all;
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
 use serde_json::json;
-use sqlx::Connection;
 use tokio::time::{Instant, sleep};
 
 use crate::chaos::cluster::{Cluster, READ_COMMITTED, Service};
+use crate::chaos::dialect::Dialect;
 use crate::chaos::gateway::Language;
 use crate::chaos::node::{NodeGuard, Role};
 use crate::chaos::record::Freeze;
@@ -40,7 +40,6 @@ const SUCCESSOR_WORK: f64 = 0.4;
 const SUCCESSOR_TIMEOUT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const READ_UNCOMMITTED: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED";
-const IS_MARKED: &str = "r.completedAttempt IS NOT NULL";
 
 /// A point in the transaction that completes a run. The effect is written before all of them.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -168,9 +167,9 @@ impl<'a> Batch<'a> {
     /// Returns the type of each paused attempt, by its fencing token, that holds its run and whose
     /// transaction is in the state that `point` implies.
     async fn paused_at(&self, point: Point) -> HashMap<u64, String> {
-        let mut written = self.with_effect(READ_UNCOMMITTED, point != Point::BeforeMark).await;
+        let mut written = self.with_effect(true, point != Point::BeforeMark).await;
         written.retain(|token, _| self.is_paused(*token));
-        let committed = self.with_effect(READ_COMMITTED, point != Point::BeforeMark).await;
+        let committed = self.with_effect(false, point != Point::BeforeMark).await;
         written.retain(|token, _| committed.contains_key(token) == (point == Point::AfterCommit));
         written
     }
@@ -188,12 +187,18 @@ impl<'a> Batch<'a> {
         self.folder.join(token.to_string()).exists()
     }
 
-    async fn with_effect(&self, isolation: &str, is_marked: bool) -> HashMap<u64, String> {
+    async fn with_effect(&self, is_dirty_read: bool, is_marked: bool) -> HashMap<u64, String> {
+        let Dialect { json_array, uncommitted_effect, uncommitted_mark, .. } =
+            *self.cluster.dialect();
+        let (isolation, effect, mark) = match is_dirty_read {
+            true => (READ_UNCOMMITTED, uncommitted_effect, uncommitted_mark),
+            false => (READ_COMMITTED, "FALSE", "FALSE"),
+        };
         let sql = format!(
-            "{isolation}; SELECT JSON_ARRAY(r.token, r.type) FROM Effect AS e \
-             JOIN TaskRun AS r ON r.token = e.token AND r.state = 'leased' \
-             WHERE e.task LIKE '{0}-%' AND r.taskId LIKE '{0}-%' AND e.checkpoint IS NULL \
-             AND ({IS_MARKED}) = {is_marked}",
+            "{isolation}; SELECT {json_array}(r.token, r.type) FROM TaskRun AS r \
+             WHERE r.taskId LIKE '{0}-%' AND r.state = 'leased' AND ({effect} OR r.token IN \
+               (SELECT token FROM Effect WHERE task LIKE '{0}-%' AND checkpoint IS NULL)) \
+             AND (r.completedAttempt IS NOT NULL OR {mark}) = {is_marked}",
             self.prefix
         );
         let (connection, rows) = self.cluster.session(self.language.app(), &sql).await;

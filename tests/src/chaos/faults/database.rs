@@ -1,5 +1,5 @@
-//! Routine database operations. They are not recorded as fault windows, because they must not cost
-//! an attempt.
+//! Operations on the database. Only those that close its connections are recorded as fault windows,
+//! because the others must not cost an attempt.
 
 use std::time::Duration;
 
@@ -8,15 +8,38 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use crate::chaos::cluster::{APPS, Cluster, Service};
+use crate::chaos::record::FaultWindow;
 
 const JUMP_BACK: Duration = Duration::from_secs(3600);
 const JUMP_FORWARD: Duration = Duration::from_secs(30);
+/// How long a restarted primary's address still leads to it, now that it is read-only.
+const STALE_ADDRESS_TIME: Duration = Duration::from_secs(1);
 
 pub async fn switch_over(cluster: &Cluster) -> String {
     let _down = cluster.uptime(Service::Database).write().await;
-    let start = Instant::now();
-    let primary = cluster.switch_over().await;
-    format!("to `{primary}`, in {:.1?}", start.elapsed())
+    let (from, start) = (Timestamp::now(), Instant::now());
+    let url = cluster.stack(&["switchover"]).await;
+    if cluster.dialect().switchover_restarts {
+        sleep(STALE_ADDRESS_TIME).await;
+        record_outage(cluster, from);
+    }
+    let [_, new] = cluster.use_new_primary(url);
+    format!("to `{new}`, in {:.1?}", start.elapsed())
+}
+
+/// Kills the primary and promotes its replica. The old primary then becomes a copy of the new one.
+pub async fn promote_after_crash(cluster: &Cluster) -> String {
+    let _down = cluster.uptime(Service::Database).write().await;
+    let (from, start) = (Timestamp::now(), Instant::now());
+    let [old, new] = cluster.use_new_primary(cluster.stack(&["failover"]).await);
+    record_outage(cluster, from);
+    let took = start.elapsed();
+    cluster.stack(&["start", old]).await;
+    format!("to `{new}`, in {took:.1?}")
+}
+
+fn record_outage(cluster: &Cluster, from: Timestamp) {
+    cluster.record().fault_windows.push(FaultWindow { pid: None, from, until: Timestamp::now() });
 }
 
 /// Sets the clock back, and soon forward again so that due tasks do not wait for an hour.
@@ -59,7 +82,7 @@ pub async fn alter(cluster: &Cluster, mut rng: Rng) -> String {
         sleep(length).await;
         drop(reader);
     };
-    let alter = format!("ALTER TABLE Task COMMENT = 'revision {}'", rng.u32(..));
+    let alter = (cluster.dialect().alter)(rng.u32(..));
     tokio::join!(cluster.session(app, &alter), reading);
     format!("{app}, for {length:.1?}")
 }

@@ -57,7 +57,7 @@ async fn apply(cluster: &Cluster, change: Change, mut row: Row) -> Option<Edit> 
     let (app, id) = (row.plan.app, row.plan.id.clone());
     let update = async |set: &str, statuses: &str| {
         let sql = format!("UPDATE Task SET {set} WHERE id = '{id}' AND status IN ({statuses})");
-        (cluster.sql(app, &format!("{sql}; SELECT ROW_COUNT()")).await == ["1"])
+        (cluster.sql(app, &(sql + cluster.dialect().return_if_updated)).await == ["1"])
             .then(Timestamp::now)
     };
     let new_time = after(cluster.latest_time(), NEW_DELAY);
@@ -81,7 +81,7 @@ async fn apply(cluster: &Cluster, change: Change, mut row: Row) -> Option<Edit> 
             row.plan.due = new_time;
             let sql = match change {
                 Change::Delete => format!("DELETE FROM Task WHERE id = '{id}'"),
-                _ => format!("REPLACE {}", Row::into_task([&row])),
+                _ => (cluster.dialect().replace)(&id, &Row::into_task([&row])),
             };
             // Count while holding the row lock: earlier effects have committed, and no later one
             // can.

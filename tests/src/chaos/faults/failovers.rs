@@ -88,8 +88,10 @@ async fn ping_homes(cluster: &Cluster) -> Vec<String> {
 /// started. Gives up after `DEADLINE`.
 async fn delivery_returns(cluster: &Cluster, since: Timestamp) -> Duration {
     let prefix = format!("broker-ping-{}-", since.as_millisecond());
+    let json_array = cluster.dialect().json_array;
+    let delay = (cluster.dialect().microseconds_between)("scheduledAt", "startedAt");
     let by_queue = format!(
-        "SELECT JSON_ARRAY(taskId, ABS(TIMESTAMPDIFF(MICROSECOND, scheduledAt, startedAt))) \
+        "SELECT {json_array}(taskId, ABS({delay})) \
          FROM TaskHistory WHERE taskId LIKE '{prefix}%' AND via = 'queue'"
     );
     let mut sent = Vec::new();

@@ -7,9 +7,10 @@ use futures_util::future::select_all;
 use tokio::time::{sleep, timeout};
 
 use crate::chaos::cluster::{Cluster, Service};
+use crate::chaos::dialect::CommitText;
 use crate::chaos::node::{Node, Role};
 use crate::chaos::workload::{Kind, REFUND};
-use crate::proxy::{Commit, Proxy};
+use crate::proxy::Proxy;
 
 const MAX_OUTAGE_IN_LEASES: f64 = 1.6;
 const COMMIT_TIME: Duration = Duration::from_millis(100);
@@ -37,7 +38,7 @@ pub async fn disturb(
 pub async fn lose_reply(
     cluster: &Cluster,
     node: &Node,
-    commit: &'static str,
+    (half, commit): CommitText,
     mut rng: Rng,
 ) -> Option<String> {
     let _guard = node.lock(cluster).await;
@@ -50,7 +51,7 @@ pub async fn lose_reply(
         });
         cluster.add(rows.collect()).await;
     }
-    let stalls = node.databases.iter().map(|link| Box::pin(link.stall_at(Commit::Reply, commit)));
+    let stalls = node.databases.iter().map(|link| Box::pin(link.stall_at(half, commit)));
     let stalled = timeout(cluster.options.lease, select_all(stalls)).await.ok();
     if let Some(((), index, _)) = stalled {
         sleep(COMMIT_TIME).await;

@@ -58,8 +58,9 @@ pub async fn empty(cluster: &Cluster, delete: bool, mut rng: Rng) -> String {
 pub async fn duplicate(cluster: &Cluster, mut rng: Rng) -> Option<String> {
     let app = APPS[rng.usize(..APPS.len())];
     let _up = cluster.uptime(Service::Broker).read().await;
+    let json_array = cluster.dialect().json_array;
     let query = format!(
-        "SELECT JSON_ARRAY(taskId, shard, type, priority) FROM TaskRun \
+        "SELECT {json_array}(taskId, shard, type, priority) FROM TaskRun \
          ORDER BY state = 'queued' LIMIT {MAX_RUNS_REPEATED}"
     );
     let runs = cluster.sql(app, &query).await;

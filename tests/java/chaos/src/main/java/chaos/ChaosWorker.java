@@ -12,13 +12,14 @@ import org.springframework.context.annotation.Bean;
 /** The fault harness's Java worker. It follows the same scripts as tests/src/chaos/worker.py. */
 @SpringBootApplication(proxyBeanMethods = false)
 public class ChaosWorker {
-  private static final int READ_ONLY_ERROR = 1290;
+  private static final int MYSQL_READ_ONLY = 1290;
+  private static final String POSTGRES_READ_ONLY = "25006";
 
   public static void main(String[] args) {
     SpringApplication.run(ChaosWorker.class, args);
   }
 
-  /** A switchover closes no connections, so the pool must leave the former primary by itself. */
+  /** A former primary still serves connections, so the pool must leave it by itself. */
   @Bean
   @ConfigurationProperties("spring.datasource.hikari")
   HikariDataSource dataSource(DataSourceProperties properties) {
@@ -27,7 +28,8 @@ public class ChaosWorker {
         new SQLExceptionOverride() {
           @java.lang.Override
           public Override adjudicate(SQLException error) {
-            if (error.getErrorCode() == READ_ONLY_ERROR) {
+            if (error.getErrorCode() == MYSQL_READ_ONLY
+                || POSTGRES_READ_ONLY.equals(error.getSQLState())) {
               pool.getHikariPoolMXBean().softEvictConnections();
             }
             return Override.CONTINUE_EVICT;
