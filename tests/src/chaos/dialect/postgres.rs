@@ -11,8 +11,9 @@ pub static DIALECT: Dialect = Dialect {
     switchover_restarts: true,
     can_fail_over: true,
     deadlock: "40P01",
+    // The store's commits have no text of their own, so this is sometimes a handler's.
     store_commit: (Reply, "COMMIT\0"),
-    handler_commit: (Reply, "COMMIT\0"),
+    handler_commit: (Reply, "SAVEPOINT taskbell_mark"),
     // JDBC prepares its COMMIT, so the text is only in the server's reply. `Request` holds back the
     // packet that has the text, in whichever direction it goes.
     driver_commit: (Request, "C\0\0\0\x0bCOMMIT\0"),
