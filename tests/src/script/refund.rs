@@ -6,7 +6,6 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use sqlx::MySql;
 use taskbell::{Context, Once, Outcome, Stop, Timestamp};
 use tokio::time::sleep;
 
@@ -55,14 +54,17 @@ impl Refund {
             record(Worked, step, None);
             token
         };
+        let insert_effect = |number| async move {
+            state.insert_effect(cx, "token, checkpoint", &[token as i64, number]).await
+        };
         let millis = Duration::from_millis;
 
         if self.writes_first {
-            insert_effect(cx, 1).await?;
+            insert_effect(1).await?;
         }
         let reserve = |_| async {
             if !self.writes_first {
-                insert_effect(cx, 1).await?;
+                insert_effect(1).await?;
             }
             sleep(millis(self.work)).await;
             Ok(worked(RESERVE))
@@ -96,15 +98,8 @@ impl Refund {
         }
         record(Returned, ANSWER, answer?);
 
-        let book = |_| async { insert_effect(cx, 2).await.map(|()| worked(BOOK)) };
+        let book = |_| async { insert_effect(2).await.map(|()| worked(BOOK)) };
         record(Returned, BOOK, Some(cx.step(BOOK, book).await?));
         Ok(())
     }
-}
-
-async fn insert_effect(cx: &Context, number: u32) -> Outcome {
-    let insert = sqlx::query("INSERT INTO Effect (task, token, checkpoint) VALUES (?, ?, ?)");
-    let insert = insert.bind(cx.task_id()).bind(cx.fencing_token().get()).bind(number);
-    insert.execute(&mut *cx.transaction::<MySql>().await?).await?;
-    Ok(())
 }
