@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psycopg
 import pymysql
@@ -70,25 +71,27 @@ def pause_at(point: str, run: Run) -> None:
         marker.unlink(missing_ok=True)
 
 
-class PausingCommit:
+def pause_around(commit: Callable[[], None], run: Run | None) -> None:
     """Pauses around the commit of a run or a step, which the client makes itself."""
+    if run:
+        pause_at("before_commit", run)
+    commit()
+    if run:
+        pause_at("after_commit", run)
 
+
+class MySqlConnection(pymysql.Connection):
     pausing: Run | None = None
 
     def commit(self) -> None:
-        if run := self.pausing:
-            pause_at("before_commit", run)
-        super().commit()
-        if run:
-            pause_at("after_commit", run)
+        pause_around(super().commit, self.pausing)
 
 
-class MySqlConnection(PausingCommit, pymysql.Connection):
-    pass
+class PostgresConnection(psycopg.Connection):
+    pausing: Run | None = None
 
-
-class PostgresConnection(PausingCommit, psycopg.Connection):
-    pass
+    def commit(self) -> None:
+        pause_around(super().commit, self.pausing)
 
 
 Connection = MySqlConnection | PostgresConnection
@@ -97,7 +100,8 @@ Connection = MySqlConnection | PostgresConnection
 @contextmanager
 def connected() -> Iterator[Connection]:
     """Connects without TLS, because the harness's proxy must see a COMMIT."""
-    login = {
+    db: Connection
+    login: dict[str, Any] = {
         "host": "127.0.0.1",
         "port": int(os.environ["TEST_DATABASE_PORT"]),
         "user": os.environ["TEST_DATABASE_USER"],
