@@ -39,7 +39,16 @@ pub fn name(column: &'static str, text: Option<&str>, max: usize) -> Result<Opti
 /// Checks a `groupId`. It is compared exactly, except for trailing spaces, which MySQL ignores.
 pub fn group(text: Option<&str>) -> Result<&str, Invalid> {
     let group = text.unwrap_or_default().trim_end_matches(' ');
+    check_no_nul("groupId", group)?;
     check_length("groupId", Some(group), limits::GROUP_CHARS).map(|()| group)
+}
+
+/// PostgreSQL's text cannot hold NUL.
+pub(super) fn check_no_nul(column: &'static str, text: &str) -> Result<(), Invalid> {
+    match text.contains('\0') {
+        true => Err(Invalid::new(column, format!("{text:?} must not hold a NUL"))),
+        false => Ok(()),
+    }
 }
 
 pub(super) fn json_text<'a>(

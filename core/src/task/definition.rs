@@ -243,9 +243,10 @@ pub fn check_id(id: &str) -> Result<(), Invalid> {
     }
 }
 
-/// Rejects an id that ends in a space. MySQL ignores trailing spaces, and so would act on another
-/// task.
+/// Rejects an id that would act on another task: MySQL ignores trailing spaces, and on PostgreSQL a
+/// NUL becomes U+FFFD.
 pub fn check_id_end(id: &str) -> Result<(), Invalid> {
+    super::columns::check_no_nul("id", id)?;
     match id.ends_with(' ') {
         true => Err(Invalid::new("id", format!("{id:?} must not end in a space"))),
         false => Ok(()),

@@ -93,6 +93,9 @@ impl Options {
         if options.expires_after == Some(DurationText(Duration::ZERO)) {
             return Err("expires_after: must be longer than zero".into());
         }
+        if let Some(id) = options.after.iter().flatten().find(|id| id.contains('\0')) {
+            return Err(format!("after: {id:?} must not hold a NUL"));
+        }
         if options.is_broadcast() && *options.strategy() != Strategy::Any {
             return Err("strategy: a broadcast goes to every worker, so it takes none".into());
         }

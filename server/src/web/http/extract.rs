@@ -34,7 +34,9 @@ impl<S: Send + Sync> FromRequestParts<S> for TaskId {
         let id = parameter(parts, "id").await?;
         let mut query = url::form_urlencoded::parse(parts.uri.query().unwrap_or("").as_bytes());
         let in_query = query.find(|(name, _)| id == "-" && name == "id");
-        Ok(Self(in_query.map_or(id, |(_, id)| id.into_owned())))
+        let id = in_query.map_or(id, |(_, id)| id.into_owned());
+        // On PostgreSQL, it would match the id that has U+FFFD in its place.
+        if id.contains('\0') { Err(ApiError::NoSuchTask(id)) } else { Ok(Self(id)) }
     }
 }
 
@@ -45,6 +47,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        refuse_nul(parts.uri.path())?;
         parameter(parts, "name").await.map(Self)
     }
 }
@@ -63,7 +66,17 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        from_form(parts.uri.query().unwrap_or_default().as_bytes()).map(Self)
+        let query = parts.uri.query().unwrap_or_default();
+        refuse_nul(query)?;
+        from_form(query.as_bytes()).map(Self)
+    }
+}
+
+/// On PostgreSQL, a name with a NUL would match the one that has U+FFFD in its place.
+fn refuse_nul(encoded: &str) -> Result<()> {
+    match encoded.contains("%00") {
+        true => Err(ApiError::Malformed("the URL must not hold a NUL (%00)".into())),
+        false => Ok(()),
     }
 }
 
