@@ -60,8 +60,18 @@ pub enum Error {
          `taskbell migrate` again"
     )]
     Busy(String),
-    #[error("`{statement}` failed: {cause}")]
+    #[error("`{statement}` failed: {}", statement_error(.cause))]
     Statement { statement: String, cause: sqlx::Error },
+}
+
+/// The driver ends PostgreSQL's message with a line of the server's source, which would be taken for
+/// one of the statement.
+fn statement_error(cause: &sqlx::Error) -> String {
+    match cause.as_database_error() {
+        #[cfg(feature = "postgres")]
+        Some(error) if crate::postgres::sqlstate(cause).is_some() => error.message().into(),
+        _ => cause.to_string(),
+    }
 }
 
 fn describe(faults: &[String], differences: &[String]) -> String {

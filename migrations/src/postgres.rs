@@ -60,7 +60,9 @@ pub fn sqlstate(error: &sqlx::Error) -> Option<&str> {
 
 pub(crate) async fn connect(mut target: PostgresTarget) -> Result<Box<dyn Database>, Error> {
     // With the later schemas, a first one that does not exist yet would be skipped.
-    target.search_path.truncate(1);
+    if target.search_path.first().is_some_and(|first| first != "$user") {
+        target.search_path.truncate(1);
+    }
     let settings = format!("{}SET LOCAL statement_timeout = 0;", target.local_settings());
     let connection = connect_with_timeout(&target.options).await?;
     let mut db: Box<dyn Database> = Box::new(Session::new(connection, settings));

@@ -5,8 +5,9 @@ use crate::catalog::{MIGRATION_TABLE_NAME, TASK};
 use crate::definition::{Column, one_line};
 use crate::layout::{Layout, TableKind, TableState, TextRow, rows_tagged};
 
+/// A schema with a role's name, such as `taskbell`, would hide the user's table from that role.
 const NOT_ADOPTED: &str = "the table task is not Taskbell's, and on PostgreSQL it cannot be adopted, \
-    so rename it, or give Taskbell a schema of its own with ?search_path=taskbell in database_url";
+    so rename it, or give Taskbell a schema of its own with ?search_path=jobs in database_url";
 
 /// Taskbell's own tables are known by the name of their primary key, which every dump keeps.
 pub fn query() -> String {
@@ -14,6 +15,9 @@ pub fn query() -> String {
     let tables = format!("c.relnamespace = {SCHEMA} AND c.relname LIKE 'task%'");
     format!(
         "SELECT 'encoding', current_setting('server_encoding');
+         SELECT 'elsewhere', first, n.nspname FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace, \
+           btrim(split_part(current_setting('search_path'), ',', 1), ' \"') AS first \
+           WHERE c.oid = to_regclass('Taskbell_Task') AND lower(first) NOT IN ('$user', lower(n.nspname));
          SELECT 'column', c.relname, a.attname, format_type(a.atttypid, a.atttypmod), \
            a.attgenerated, l.collname FROM pg_class AS c JOIN pg_attribute AS a ON a.attrelid = c.oid \
            LEFT JOIN pg_collation AS l ON l.oid = a.attcollation \
@@ -41,8 +45,19 @@ pub fn compare(rows: &[TextRow]) -> Layout {
     first.statement = joined(missing.into_iter().map(|it| it.sql).chain(first.statement.take()));
 
     let encodings = rows_tagged(rows, "encoding").filter(|[encoding]| *encoding != "UTF8");
-    let faults = encodings.map(|[name]| format!("the database's encoding is {name}, not UTF8"));
-    Layout { tables, faults: faults.collect() }
+    let faults = encodings.map(|[name]| {
+        format!(
+            "the database's encoding is {name}, so use one that was created with ENCODING 'UTF8'"
+        )
+    });
+    // PostgreSQL skips a schema that is missing or forbidden, and would find another app's tables.
+    let elsewhere = rows_tagged(rows, "elsewhere").map(|[first, found]| {
+        format!(
+            "the search path starts with {first}, but finds Taskbell's tables in {found}, so put \
+             the app's schema first in search_path in database_url, migrate it, and grant USAGE on it"
+        )
+    });
+    Layout { tables, faults: faults.chain(elsewhere).collect() }
 }
 
 fn exists(rows: &[TextRow], object: &Object) -> bool {
