@@ -8,13 +8,12 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use sqlx::postgres::{PgListener, PgPoolOptions};
-use taskbell_migrations::driver::Connection;
 use taskbell_migrations::postgres::Session;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{debug, info};
 
-use super::server::Server;
+use super::server::{Server, is_read_only};
 use crate::db::error::{Result, StoreError};
 use crate::db::wake_ups::Audience;
 use crate::log_limit::should_log;
@@ -72,8 +71,12 @@ impl Sender {
                 Some(open) => open,
                 None => Session::new(self.server.connect().await?, ""),
             };
-            open.script(channels.iter().map(|name| format!("NOTIFY {name};")).collect()).await?;
-            Ok(open)
+            let notifying: String = channels.iter().map(|name| format!("NOTIFY {name};")).collect();
+            // A former primary accepts NOTIFY, so its listeners would pass their tests and stay there.
+            match is_read_only(&mut open, &notifying).await? {
+                true => Err(StoreError::ReadOnly),
+                false => Ok(open),
+            }
         };
         match timeout(TIMEOUT, sending).await.unwrap_or(Err(StoreError::Timeout(TIMEOUT))) {
             Ok(open) => *session = Some(open),
