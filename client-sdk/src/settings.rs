@@ -37,7 +37,8 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Uses a `mysql://` or `sqlite://` database, with no broker and with locks in its own table.
+    /// Uses a `mysql://`, `postgres://` or `sqlite://` database, with no broker and with locks in its
+    /// own table.
     pub fn new(database_url: impl Into<String>) -> Self {
         Self {
             database_url: database_url.into().into(),

@@ -18,7 +18,9 @@ mod logs;
 mod mysql;
 mod obstacles;
 mod page;
+mod postgres;
 mod purge;
+mod quartz;
 mod rollup;
 mod scan;
 mod search;
@@ -38,17 +40,21 @@ pub use self::alerts::SharedValue;
 pub use self::audit::AuditFilter;
 pub use self::bulk::{Bulk, BulkBatch, BulkRequest, BulkStep};
 pub use self::definitions::{Defined, Expect};
+pub use self::doctor::{Access, Privilege};
 pub use self::executors::RegisteredExecutor;
 pub use self::graph::ChainGraph;
 pub use self::history_filter::HistoryFilter;
 pub use self::logs::{AttemptFilter, LogPage};
-pub use self::mysql::grants::{Access, Account, Privilege};
-pub use self::mysql::quartz::{
-    MissingTable, QuartzJob, QuartzKey, QuartzRows, QuartzSchedule, QuartzTables, QuartzTrigger,
-};
+pub use self::mysql::grants::Account;
 pub use self::mysql::xxl_job::XxlJobs;
 pub use self::page::{Page, Total};
+pub use self::postgres::role::Role;
+pub use self::postgres::vacuum::{VacuumObstacle, VacuumObstacleKind};
 pub use self::purge::{PurgeCursor, Purged};
+pub use self::quartz::{
+    MissingTable, QuartzDialect, QuartzJob, QuartzKey, QuartzRows, QuartzSchedule, QuartzTables,
+    QuartzTrigger,
+};
 pub use self::sets::{Applied, Import, TaskSet};
 pub use self::steps::{
     Excerpt, RunSteps, RunWithSteps, STEPS_PER_PAGE, StepFilter, StepStatus, StepSummary,

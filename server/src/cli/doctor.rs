@@ -2,6 +2,7 @@
 
 mod app;
 mod context;
+mod grantee;
 mod grants;
 mod kubernetes;
 mod ping;
@@ -10,6 +11,7 @@ mod result;
 mod services;
 mod sso;
 mod tls;
+mod vacuum;
 mod workers;
 
 use std::time::Duration;

@@ -1,5 +1,7 @@
 //! `taskbell doctor` on a healthy installation, and on each kind of fault.
 
+mod postgres;
+
 use std::net::TcpListener;
 use std::process::Stdio;
 
@@ -63,7 +65,7 @@ async fn a_healthy_app_passes_and_nothing_is_left_behind(engine: Engine) {
             .await;
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     assert!(output.stdout.lines().all(|line| line.starts_with("ok ")), "{}", output.stdout);
-    let (lines, via) = if engine == Engine::MySql { (12, "queue") } else { (7, "sweep") };
+    let (lines, via) = if engine == Engine::Sqlite { (7, "sweep") } else { (12, "queue") };
     assert_eq!(output.stdout.lines().count(), lines, "{}", output.stdout);
     assert!(output.stdout.contains(&format!("it came by {via}")), "{}", output.stdout);
     assert_eq!(rig.sql(LEFT_BEHIND).await, [""; 0]);

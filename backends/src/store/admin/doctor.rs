@@ -10,6 +10,25 @@ use crate::db::sql::Sql;
 use crate::store::Result;
 use crate::store::tables::{task_history, task_run};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Privilege {
+    Select,
+    Insert,
+    Update,
+    Delete,
+    /// Locking rows, for which PostgreSQL requires UPDATE on some column.
+    Lock,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Granted,
+    Denied,
+    NoTable,
+    /// The database rejects writes from this account, for example because it is a replica.
+    ReadOnly,
+}
+
 impl AdminStore {
     pub async fn ping(&self) -> Result<()> {
         self.db.with_connection(async |db| db.script("SELECT 1").await.map(drop)).await

@@ -1,5 +1,4 @@
-//! MySQL-only queries: the doctor's check of grants, and reading other schedulers' databases.
+//! MySQL-only queries: the doctor's check of grants, and reading XXL-JOB's database.
 
 pub(crate) mod grants;
-pub(crate) mod quartz;
 pub(crate) mod xxl_job;

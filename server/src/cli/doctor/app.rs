@@ -5,12 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use taskbell_backends::store::{Store, StoreError, StoreOptions};
 use taskbell_core::time;
-use taskbell_migrations::{Error, Target, check_zone, zone_name};
+use taskbell_migrations::{Error, check_zone, zone_name};
 
 use super::context::{AppContext, CHECK_DATABASE};
+use super::grantee::Grantee;
 use super::grants::GrantReport;
 use super::result::{CheckResult, Status, with_timeout};
-use super::{ping, redact, workers};
+use super::{ping, redact, vacuum, workers};
 
 const MAX_SKEW: Duration = Duration::from_secs(1);
 
@@ -47,9 +48,8 @@ impl AppContext<'_> {
     }
 
     async fn check_database(&self, store: &Store) -> Vec<CheckResult> {
-        let is_mysql =
-            matches!(Target::parse(self.app.database_url.expose()), Ok(Target::MySql(_)));
-        let grants = match with_timeout(self.timeout, GrantReport::take(store, is_mysql)).await {
+        let taking = GrantReport::take(store, self.app.database_url.expose());
+        let grants = match with_timeout(self.timeout, taking).await {
             Ok(grants) => grants,
             Err(cause) => return vec![CheckResult::failed("database", cause, CHECK_DATABASE)],
         };
@@ -67,8 +67,10 @@ impl AppContext<'_> {
         if !grants.is_read_only() {
             results.extend(grants.results(self.config, self.app));
         }
-        if is_mysql {
-            results.push(CheckResult::ok("backup", DUMP_ADVICE));
+        match grants.grantee {
+            Some(Grantee::MySql(_)) => results.push(CheckResult::ok("backup", DUMP_ADVICE)),
+            Some(Grantee::Postgres(_)) if is_usable => results.push(vacuum::check(store).await),
+            _ => {}
         }
         if is_usable {
             results.extend([self.clock(store).await, workers::check(self, store).await]);
@@ -79,6 +81,12 @@ impl AppContext<'_> {
     }
 
     async fn schema(&self, store: &Store, grants: &GrantReport) -> CheckResult {
+        if let Some(grantee) = &grants.grantee
+            && let Some(statements) = grantee.missing_basics()
+        {
+            let message = format!("{} lacks grants that every role needs", grantee.name());
+            return CheckResult::failed("schema", message, statements);
+        }
         let checking = async {
             let zone = store.check_schema().await;
             let layout = store.check_layout(&self.app.database_url).await;

@@ -1,14 +1,14 @@
 //! Compares the database account's grants with those that a server and a worker need.
 
-use taskbell_backends::store::admin::Privilege::{self, Delete, Insert, Select, Update};
-use taskbell_backends::store::admin::{Access, Account};
+use taskbell_backends::store::admin::Access;
+use taskbell_backends::store::admin::Privilege::{self, Delete, Insert, Lock, Select, Update};
 use taskbell_backends::store::{Store, StoreError};
 
+use super::grantee::{Grant, Grantee};
 use super::result::{CheckResult, Status};
 use crate::config::{AppConfig, Config};
 
 type Grants = &'static [(&'static str, &'static [Privilege])];
-type Grant = (&'static str, Privilege);
 
 const ALL: &[Privilege] = &[Select, Insert, Update, Delete];
 
@@ -55,13 +55,17 @@ const WORKER: Grants = &[
     ("TaskSetting", &[Select]),
 ];
 
+/// What each needs besides on PostgreSQL, as in docs/guides/postgresql.md.
+const POSTGRES_SERVER: Grants = &[("TaskHistory", &[Lock]), ("TaskAudit", &[Lock])];
+const POSTGRES_WORKER: Grants = &[("TaskToken_id_seq", &[Update])];
+
 /// The grants that a worker needs only to create and delete tasks.
 const SCHEDULING: [Grant; 2] = [("Task", Insert), ("Task", Delete)];
 
 /// Which of the needed grants the account has.
 pub struct GrantReport {
     /// `None` for SQLite, which has no accounts.
-    account: Option<Account>,
+    pub grantee: Option<Grantee>,
     answers: Vec<(Grant, Access)>,
 }
 
@@ -71,16 +75,31 @@ struct MissingGrants {
 }
 
 impl GrantReport {
-    pub async fn take(store: &Store, is_mysql: bool) -> Result<Self, StoreError> {
-        let account = if is_mysql { Some(store.admin().account().await?) } else { None };
-        let mut answers: Vec<(Grant, Access)> = Vec::new();
-        for (table, privilege) in needs(SERVER).chain(needs(WORKER)) {
-            let need = (table, if is_mysql { privilege } else { Select });
-            if answers.iter().all(|(asked, _)| *asked != need) {
-                answers.push((need, store.admin().access(need.0, need.1).await?));
+    pub async fn take(store: &Store, url: &str) -> Result<Self, StoreError> {
+        let mut report = Self { grantee: Grantee::of(store, url).await?, answers: Vec::new() };
+        for (table, privilege) in report.server_and_worker_needs().concat() {
+            let need = (table, if report.grantee.is_some() { privilege } else { Select });
+            if report.answers.iter().all(|(asked, _)| *asked != need) {
+                let access = match &report.grantee {
+                    Some(grantee) => grantee.access(store, need).await?,
+                    None => store.admin().access(table, Select).await?,
+                };
+                report.answers.push((need, access));
             }
         }
-        Ok(Self { account, answers })
+        Ok(report)
+    }
+
+    fn server_and_worker_needs(&self) -> [Vec<Grant>; 2] {
+        let (server, worker) = (needs(SERVER), needs(WORKER));
+        match self.grantee {
+            // Tokens are drawn from the table's sequence alone.
+            Some(Grantee::Postgres(_)) => [
+                server.chain(needs(POSTGRES_SERVER)).collect(),
+                worker.filter(|need| need.0 != "TaskToken").chain(needs(POSTGRES_WORKER)).collect(),
+            ],
+            _ => [server.collect(), worker.collect()],
+        }
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -102,17 +121,17 @@ impl GrantReport {
     /// Servers and workers may use separate accounts. So missing grants are a failure only for the
     /// role that lacks fewer of them, and a warning for the other.
     pub fn results(&self, config: &Config, app: &AppConfig) -> Vec<CheckResult> {
-        let Some(account) = &self.account else { return Vec::new() };
+        let Some(grantee) = &self.grantee else { return Vec::new() };
         let MissingGrants { server, worker } = self.missing_grants(config, app);
         let is_servers = server.len() <= worker.len();
         let is_workers = worker.len() <= server.len();
         let result = |check, role, purpose, lacks: &[Grant], is_likely_role| {
-            let name = &account.name;
+            let name = grantee.name();
             if lacks.is_empty() {
                 return CheckResult::ok(check, format!("{name} has what a {role} needs{purpose}"));
             }
             let message = format!("{name} lacks what a {role} needs{purpose}");
-            let statements = statements(account, lacks);
+            let statements = grantee.statements(lacks);
             match is_likely_role {
                 true => CheckResult::failed(check, message, statements),
                 false => {
@@ -122,16 +141,14 @@ impl GrantReport {
             }
         };
         let mut serving = result("server grants", "server", "", &server, is_servers);
-        if serving.status == Status::Ok && !worker.is_empty() && !account.may_kill_others {
-            let privilege =
-                if account.is_mariadb { "CONNECTION ADMIN" } else { "CONNECTION_ADMIN" };
+        if serving.status == Status::Ok
+            && !worker.is_empty()
+            && let Some(statement) = grantee.missing_kill_grant()
+        {
             serving = CheckResult::warning(
                 serving.check,
-                format!("{} cannot end a frozen worker's transaction", account.name),
-                format!(
-                    "share one account with the workers, or GRANT {privilege} ON *.* TO {};",
-                    grantee(account)
-                ),
+                format!("{} cannot end a frozen worker's transaction", grantee.name()),
+                format!("share one account with the workers, or {statement}"),
             );
         }
         let mut results = vec![serving, result("worker grants", "worker", "", &worker, is_workers)];
@@ -156,14 +173,15 @@ impl GrantReport {
     fn missing_grants(&self, config: &Config, app: &AppConfig) -> MissingGrants {
         let is_denied = |need: &Grant| self.with(Access::Denied).any(|denied| denied == *need);
         let has_api = !config.access.accounts.is_empty();
-        let server = needs(SERVER).filter(|need| match need {
+        let [server, worker] = self.server_and_worker_needs().map(Vec::into_iter);
+        let server = server.filter(|need| match need {
             ("Task", Insert) => has_api,
             ("TaskControl", Insert) => has_api || !app.redact.is_empty(),
             ("Task", Delete) => has_api || app.retention.done_tasks.is_some(),
             ("TaskExecutor", _) => app.xxl_job.is_some(),
             _ => true,
         });
-        let worker = needs(WORKER)
+        let worker = worker
             .filter(|need| !SCHEDULING.contains(need))
             .filter(|(table, _)| *table != "TaskLock" || config.lock_url.is_none());
         MissingGrants {
@@ -183,43 +201,26 @@ fn needs(grants: Grants) -> impl Iterator<Item = Grant> {
         .flat_map(|(table, privileges)| privileges.iter().map(|privilege| (*table, *privilege)))
 }
 
-fn statements(account: &Account, needs: &[Grant]) -> String {
-    let database = quoted(&account.database);
-    let grantee = grantee(account);
-    let tables = needs.chunk_by(|one, next| one.0 == next.0);
-    let statement =
-        |of: &[Grant]| format!("GRANT {} ON {database}.{} TO {grantee};", listed(of), of[0].0);
-    tables.map(statement).collect::<Vec<_>>().join(" ")
-}
-
-fn listed(needs: &[Grant]) -> String {
-    let words = needs.iter().map(|(_, privilege)| format!("{privilege:?}").to_uppercase());
-    words.collect::<Vec<_>>().join(", ")
-}
-
-fn grantee(account: &Account) -> String {
-    let (user, host) = account.name.rsplit_once('@').unwrap_or((&account.name, "%"));
-    format!("{}@{}", quoted(user), quoted(host))
-}
-
-fn quoted(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cli::doctor::grantee::by_table;
 
     #[test]
     fn the_checked_grants_match_the_docs() {
-        let page = include_str!("../../../../docs/reference/operations.md");
-        for (role, grants) in [("server", SERVER), ("worker", WORKER)] {
+        let general = (include_str!("../../../../docs/reference/operations.md"), "shop");
+        let postgres = (include_str!("../../../../docs/guides/postgresql.md"), "jobs");
+        for ((page, schema), role, grants) in [
+            (general, "server", SERVER),
+            (general, "worker", WORKER),
+            (postgres, "server", POSTGRES_SERVER),
+            (postgres, "worker", POSTGRES_WORKER),
+        ] {
             let to = format!(" TO taskbell_{role};");
             let block = page.split("```").find(|block| block.contains(&to)).unwrap();
             let documented: Vec<_> = block.lines().filter(|line| line.ends_with(&to)).collect();
             let needs: Vec<_> = needs(grants).collect();
-            let checked = (needs.chunk_by(|one, next| one.0 == next.0))
-                .map(|of| format!("GRANT {} ON shop.{}{to}", listed(of), of[0].0));
+            let checked = by_table(schema, &needs).map(|grant| format!("GRANT {grant}{to}"));
             assert_eq!(
                 checked.collect::<Vec<_>>(),
                 documented,

@@ -49,8 +49,8 @@ pub enum Source {
     },
     /// The tables of Quartz's JDBC job store: each trigger becomes a task
     Quartz {
-        /// The database's mysql:// URL. Other users can see flags, so prefer the variable [env:
-        /// QUARTZ_DATABASE_URL]
+        /// The database's mysql:// or postgres:// URL. Other users can see flags, so prefer the
+        /// variable [env: QUARTZ_DATABASE_URL]
         #[arg(long, value_name = "URL")]
         from: Option<Secret>,
         /// A file that holds the URL

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use taskbell_backends::store::admin::MissingTable;
+use taskbell_backends::store::admin::{MissingTable, QuartzDialect};
 use taskbell_backends::store::{Store, StoreError, StoreOptions};
 use taskbell_core::name::Name;
 use taskbell_core::secret::Secret;
@@ -18,10 +18,18 @@ use crate::import::{ImportOptions, input, quartz, xxl_job};
 /// Quartz's tables may hold millions of triggers.
 const READ_TIMEOUT: Duration = Duration::from_mins(10);
 
-const QUARTZ: Product =
-    Product { name: "Quartz", variable: "QUARTZ_DATABASE_URL", example_database: "quartz" };
-const XXL_JOB: Product =
-    Product { name: "XXL-JOB", variable: "XXL_JOB_DATABASE_URL", example_database: "xxl_job" };
+const QUARTZ: Product = Product {
+    name: "Quartz",
+    variable: "QUARTZ_DATABASE_URL",
+    example_database: "quartz",
+    runs_on_postgres: true,
+};
+const XXL_JOB: Product = Product {
+    name: "XXL-JOB",
+    variable: "XXL_JOB_DATABASE_URL",
+    example_database: "xxl_job",
+    runs_on_postgres: false,
+};
 
 /// The database's URL is `url`, or else the text of `file`, or else an environment variable.
 pub struct UrlArgs<'a> {
@@ -33,6 +41,7 @@ struct Product {
     name: &'static str,
     variable: &'static str,
     example_database: &'static str,
+    runs_on_postgres: bool,
 }
 
 impl Product {
@@ -41,7 +50,7 @@ impl Product {
     }
 
     fn url(&self, UrlArgs { url: typed, file }: UrlArgs) -> Result<Secret> {
-        let Self { name, variable, example_database } = self;
+        let Self { name, variable, example_database, runs_on_postgres } = self;
         // The error leaves out the path, in case the URL itself was passed by mistake.
         let unread = |_| anyhow!("--from-file: cannot read it as text");
         let text = file.map(input::file_or_stdin).transpose().map_err(unread)?;
@@ -51,10 +60,17 @@ impl Product {
         let url = url.ok_or(ImportError::Invalid(advice))?;
 
         let lowercase = url.expose().to_lowercase();
-        if !["mysql:", "mariadb:"].iter().any(|scheme| lowercase.starts_with(scheme)) {
+        let (schemes, engines): (&[_], _) = match runs_on_postgres {
+            true => (
+                &["mysql:", "mariadb:", "postgres:", "postgresql:"],
+                "MySQL, MariaDB and PostgreSQL",
+            ),
+            false => (&["mysql:", "mariadb:"], "MySQL and MariaDB"),
+        };
+        if !schemes.iter().any(|scheme| lowercase.starts_with(scheme)) {
             bail!(ImportError::Invalid(self.message(&format!(
                 "expected mysql://user:password@host:3306/{example_database}, with no jdbc: \
-                 before it; only MySQL and MariaDB are read"
+                 before it; only {engines} are read"
             ))));
         }
         Target::parse(url.expose())
@@ -108,7 +124,12 @@ pub async fn read_quartz(
     let failure = |error| QUARTZ.failure(error);
     // The first query has the usual timeout, so that a wrong address fails soon.
     let store = Store::unchecked(&url, store_options())?;
-    let tables = store.admin().quartz_tables(table_prefix.trim()).await.map_err(failure)?;
+    let dialect = match Target::parse(url.expose())? {
+        Target::Postgres(_) => &QuartzDialect::POSTGRES,
+        _ => &QuartzDialect::MYSQL,
+    };
+    let tables =
+        store.admin().quartz_tables(dialect, table_prefix.trim()).await.map_err(failure)?;
     let tables = tables.map_err(missing_table)?;
 
     let store = Store::unchecked(&url, StoreOptions { timeout: READ_TIMEOUT, ..store_options() })?;

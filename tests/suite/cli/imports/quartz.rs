@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use taskbell_core::rules::upcoming;
 use taskbell_core::time::Moment;
 use tokio::process::Command;
+use url::{Position, Url};
 
 use super::pairs;
 use crate::services::{DEADLINE, Database, Engine};
@@ -42,13 +43,16 @@ const MANY_ORDERS: &str = "CREATE TABLE n (n int); \
     INSERT INTO QRTZ_SIMPLE_TRIGGERS SELECT 'shop', n, 'order', 0, 0, 0 FROM n";
 
 /// Returns Quartz's database, and the fire times that it plans for each trigger.
-async fn filled_by_quartz(prefix: &str) -> (Database, BTreeMap<String, Vec<Timestamp>>) {
-    let db = Database::empty(Engine::MySql).await;
+async fn filled_by_quartz(
+    engine: Engine,
+    prefix: &str,
+) -> (Database, BTreeMap<String, Vec<Timestamp>>) {
+    let db = Database::empty(engine).await;
     let mut java = Command::new("java");
     java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]);
     java.arg(format!("-Duser.timezone={ZONE}"));
     java.args(["-cp", &format!("{JAVA_BUILD}/classes:{JAVA_BUILD}/lib/*"), "quartztables.Main"]);
-    java.args([&format!("jdbc:{}?sslMode=DISABLED", db.url), prefix]).kill_on_drop(true);
+    java.args([&jdbc_url(&db), prefix]).kill_on_drop(true);
     let output = tokio::time::timeout(DEADLINE, java.output()).await.unwrap().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let trigger = |line: &str| {
@@ -56,6 +60,15 @@ async fn filled_by_quartz(prefix: &str) -> (Database, BTreeMap<String, Vec<Times
         (words.next().unwrap().to_owned(), words.map(|time| time.parse().unwrap()).collect())
     };
     (db, String::from_utf8(output.stdout).unwrap().lines().map(trigger).collect())
+}
+
+fn jdbc_url(db: &Database) -> String {
+    if db.engine() == Engine::MySql {
+        return format!("jdbc:{}?sslMode=DISABLED", db.url);
+    }
+    let url = Url::parse(&db.url).unwrap();
+    let (address, password) = (&url[Position::BeforeHost..], url.password().unwrap_or_default());
+    format!("jdbc:postgresql://{address}?user={}&password={password}", url.username())
 }
 
 fn shell(rig: &Rig, quartz: &Database) -> Shell {
@@ -80,9 +93,18 @@ async fn fire_times(rig: &Rig) -> BTreeMap<String, Vec<Timestamp>> {
 }
 
 #[tokio::test]
-async fn tasks_fire_when_quartz_would_and_run_with_their_data() {
+async fn tables_on_mysql_are_imported() {
+    tasks_fire_when_quartz_would_and_run_with_their_data(Engine::MySql).await;
+}
+
+#[tokio::test]
+async fn tables_on_postgres_are_imported() {
+    tasks_fire_when_quartz_would_and_run_with_their_data(Engine::Postgres).await;
+}
+
+async fn tasks_fire_when_quartz_would_and_run_with_their_data(source: Engine) {
     let (rig, (quartz, planned)) =
-        tokio::join!(Rig::new(Engine::Sqlite), filled_by_quartz("QRTZ_"));
+        tokio::join!(Rig::new(Engine::Sqlite), filled_by_quartz(source, "QRTZ_"));
     let shell = shell(&rig, &quartz);
     let import = format!("import quartz --zone {ZONE} --start now");
     let stderr = shell.exits(5, &import, &[]).await.stderr;
@@ -146,7 +168,8 @@ async fn tasks_fire_when_quartz_would_and_run_with_their_data() {
 
 #[tokio::test]
 async fn serialized_data_is_listed_and_tables_may_have_other_names() {
-    let (rig, (quartz, _)) = tokio::join!(Rig::new(Engine::Sqlite), filled_by_quartz("JOBS_"));
+    let (rig, (quartz, _)) =
+        tokio::join!(Rig::new(Engine::Sqlite), filled_by_quartz(Engine::MySql, "JOBS_"));
     for table in sql(&quartz, "SHOW TABLES").await {
         sql(&quartz, &format!("RENAME TABLE {table} TO {}", table.to_lowercase())).await;
     }
@@ -167,7 +190,7 @@ async fn serialized_data_is_listed_and_tables_may_have_other_names() {
 
 #[tokio::test]
 async fn more_triggers_than_fit_a_request_are_imported_and_pruned() {
-    let (rig, (quartz, _)) = tokio::join!(Rig::mysql(), filled_by_quartz("QRTZ_"));
+    let (rig, (quartz, _)) = tokio::join!(Rig::mysql(), filled_by_quartz(Engine::MySql, "QRTZ_"));
     sql(&quartz, MANY_ORDERS).await;
     let end_odd_ones = "UPDATE QRTZ_TRIGGERS SET TRIGGER_STATE = 'COMPLETE' \
         WHERE TRIGGER_NAME IN ('custom', 'fiveMonths', 'sevenMinutes')";

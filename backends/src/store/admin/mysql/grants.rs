@@ -4,24 +4,7 @@ use crate::db::Db;
 use crate::db::error::ErrorClass;
 use crate::db::sql::Sql;
 use crate::store::Result;
-use crate::store::admin::AdminStore;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Privilege {
-    Select,
-    Insert,
-    Update,
-    Delete,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Granted,
-    Denied,
-    NoTable,
-    /// The database rejects writes from this account, for example because it is a replica.
-    ReadOnly,
-}
+use crate::store::admin::{Access, AdminStore, Privilege};
 
 /// The account that a MySQL connection uses.
 #[derive(Clone, Debug)]
@@ -64,7 +47,9 @@ impl AdminStore {
         self.db
             .with_connection(async |db| {
                 let sql = match privilege {
-                    Privilege::Select => format!("SELECT 1 FROM {table} WHERE 1 = 0"),
+                    Privilege::Select | Privilege::Lock => {
+                        format!("SELECT 1 FROM {table} WHERE 1 = 0")
+                    }
                     Privilege::Delete => format!("DELETE FROM {table} WHERE 1 = 0"),
                     Privilege::Update => {
                         format!(

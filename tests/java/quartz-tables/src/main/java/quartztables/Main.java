@@ -11,11 +11,11 @@ import java.sql.SQLException;
 import java.sql.Statement;
 import java.util.Date;
 import org.quartz.Scheduler;
-import org.quartz.SchedulerException;
 import org.quartz.TriggerKey;
 import org.quartz.TriggerUtils;
 import org.quartz.impl.DirectSchedulerFactory;
 import org.quartz.impl.jdbcjobstore.JobStoreTX;
+import org.quartz.impl.jdbcjobstore.PostgreSQLDelegate;
 import org.quartz.impl.matchers.GroupMatcher;
 import org.quartz.simpl.SimpleThreadPool;
 import org.quartz.spi.OperableTrigger;
@@ -34,6 +34,10 @@ public final class Main {
   private Main() {}
 
   private record Connections(String url) implements ConnectionProvider {
+    boolean isPostgres() {
+      return url.startsWith("jdbc:postgresql:");
+    }
+
     @Override
     public Connection getConnection() throws SQLException {
       return DriverManager.getConnection(url);
@@ -62,8 +66,8 @@ public final class Main {
   private static void fill(Connections connections, String prefix) throws Exception {
     createTables(connections, prefix);
     DBConnectionManager.getInstance().addConnectionProvider("tables", connections);
-    Triggers.addSerialized(scheduler("legacy", prefix, false));
-    Scheduler shop = scheduler("shop", prefix, true);
+    Triggers.addSerialized(scheduler(connections, "legacy", prefix, false));
+    Scheduler shop = scheduler(connections, "shop", prefix, true);
     Triggers.addSchedules(shop);
     Triggers.addStates(shop);
     // Only the job that never ends may be left running.
@@ -95,11 +99,14 @@ public final class Main {
 
   private static void createTables(Connections connections, String prefix)
       throws IOException, SQLException {
-    String script = "/org/quartz/impl/jdbcjobstore/tables_mysql_innodb.sql";
+    String engine = connections.isPostgres() ? "postgres" : "mysql_innodb";
+    String script = "/org/quartz/impl/jdbcjobstore/tables_" + engine + ".sql";
     try (InputStream text = Scheduler.class.getResourceAsStream(script);
         Connection connection = connections.getConnection();
         Statement statement = connection.createStatement()) {
-      statement.execute("ALTER DATABASE CHARACTER SET utf8mb4");
+      if (!connections.isPostgres()) {
+        statement.execute("ALTER DATABASE CHARACTER SET utf8mb4");
+      }
       String all = new String(text.readAllBytes(), UTF_8).replaceAll("(?m)^#.*", "");
       for (String sql : all.replace("QRTZ_", prefix).strip().split(";")) {
         statement.execute(sql);
@@ -107,9 +114,13 @@ public final class Main {
     }
   }
 
-  private static Scheduler scheduler(String name, String prefix, boolean usesProperties)
-      throws SchedulerException {
+  private static Scheduler scheduler(
+      Connections connections, String name, String prefix, boolean usesProperties)
+      throws Exception {
     JobStoreTX store = new JobStoreTX();
+    if (connections.isPostgres()) {
+      store.setDriverDelegateClass(PostgreSQLDelegate.class.getName());
+    }
     store.setDataSource("tables");
     store.setTablePrefix(prefix);
     store.setUseProperties(String.valueOf(usesProperties));

@@ -1,10 +1,10 @@
 //! Reads the jobs and triggers in the tables of Quartz's JDBC job store. Call these methods on an
-//! `unchecked` MySQL store. They need only SELECT.
+//! `unchecked` store. They need only SELECT.
 
 use crate::db::row::Row;
 use crate::db::sql::Sql;
-use crate::store::Result;
 use crate::store::admin::AdminStore;
+use crate::store::{Result, StoreError};
 
 const JOBS: &str = "JOB_DETAILS";
 const TABLES: [&str; 7] = [
@@ -16,12 +16,44 @@ const TABLES: [&str; 7] = [
     "PAUSED_TRIGGER_GRPS",
     "FIRED_TRIGGERS",
 ];
-/// A running Quartz moves several tables on at once, so all are read as of one moment.
-const BEGIN: &str = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
-    START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 
-/// The quoted names of Quartz's tables, in the order of `TABLES`.
-pub struct QuartzTables([String; 7]);
+/// What differs between the databases that Quartz's tables are read from.
+pub struct QuartzDialect {
+    list_tables: &'static str,
+    quote: fn(&str) -> String,
+    /// A running Quartz moves several tables on at once, so all are read as of one moment.
+    begin: &'static str,
+    read_blob: fn(&mut Row) -> Result<Vec<u8>>,
+}
+
+impl QuartzDialect {
+    pub const MYSQL: Self = Self {
+        list_tables: "SHOW TABLES",
+        quote: |name| format!("`{}`", name.replace('`', "``")),
+        begin: "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
+            START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+        read_blob: |row| Ok(row.optional_bytes()?.unwrap_or_default()),
+    };
+
+    pub const POSTGRES: Self = Self {
+        // These names are quoted, and have their schema unless the search path finds them.
+        list_tables: "SELECT oid::regclass FROM pg_class WHERE relkind IN ('r', 'p', 'v')",
+        quote: str::to_owned,
+        // Decoding millions of rows takes longer than the store's timeouts allow.
+        begin: "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL bytea_output = hex; \
+            SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL tcp_user_timeout = 0",
+        read_blob: |row| {
+            hex::decode(row.text()?.trim_start_matches("\\x"))
+                .map_err(|error| StoreError::Database(sqlx::Error::Decode(error.into())))
+        },
+    };
+}
+
+pub struct QuartzTables {
+    /// Quoted, and in the order of `TABLES`.
+    names: [String; 7],
+    dialect: &'static QuartzDialect,
+}
 
 /// A table that Quartz needs and the database lacks.
 pub struct MissingTable {
@@ -107,7 +139,11 @@ pub struct QuartzRows {
 
 impl QuartzTables {
     /// Prefers the spelling that Quartz sends. Servers that ignore case store names in lower case.
-    fn find(prefix: &str, present: &[String]) -> Result<Self, MissingTable> {
+    fn find(
+        dialect: &'static QuartzDialect,
+        prefix: &str,
+        present: &[String],
+    ) -> Result<Self, MissingTable> {
         let mut found = TABLES.map(|table| format!("{prefix}{table}"));
         for name in &mut found {
             let exact = present.iter().find(|table| *table == name);
@@ -120,26 +156,31 @@ impl QuartzTables {
                 let prefixes = present.iter().filter_map(prefix_of).collect();
                 return Err(MissingTable { name: name.clone(), prefixes });
             };
-            *name = format!("`{}`", table.replace('`', "``"));
+            *name = (dialect.quote)(table);
         }
-        Ok(Self(found))
+        Ok(Self { names: found, dialect })
     }
 }
 
 impl AdminStore {
-    pub async fn quartz_tables(&self, prefix: &str) -> Result<Result<QuartzTables, MissingTable>> {
-        let rows = self.db.with_connection(async |db| db.script("SHOW TABLES").await).await?;
-        Ok(QuartzTables::find(prefix, &each(rows, Row::text)?))
+    pub async fn quartz_tables(
+        &self,
+        dialect: &'static QuartzDialect,
+        prefix: &str,
+    ) -> Result<Result<QuartzTables, MissingTable>> {
+        let rows = self.db.with_connection(async |db| db.script(dialect.list_tables).await).await?;
+        Ok(QuartzTables::find(dialect, prefix, &each(rows, Row::text)?))
     }
 
     /// The names of the schedulers that have jobs.
     pub async fn quartz_schedulers(&self, tables: &QuartzTables) -> Result<Vec<String>> {
-        let sql = format!("SELECT DISTINCT SCHED_NAME FROM {} ORDER BY 1", tables.0[0]);
+        let sql = format!("SELECT DISTINCT SCHED_NAME FROM {} ORDER BY 1", tables.names[0]);
         each(self.db.with_connection(async |db| db.script(sql).await).await?, Row::text)
     }
 
     pub async fn quartz_rows(&self, tables: &QuartzTables, scheduler: &str) -> Result<QuartzRows> {
-        let [jobs, triggers, cron, simple, properties, paused, fired] = &tables.0;
+        let [jobs, triggers, cron, simple, properties, paused, fired] = &tables.names;
+        let dialect = tables.dialect;
         let of_trigger = |alias| {
             format!(
                 "{alias} ON {alias}.SCHED_NAME = t.SCHED_NAME AND {alias}.TRIGGER_NAME = \
@@ -171,10 +212,10 @@ impl AdminStore {
         let sql = |text: String| Sql::new(text).bind(scheduler);
         self.db
             .with_connection(async |db| {
-                db.script(BEGIN).await?;
+                db.script(dialect.begin).await?;
                 let rows = QuartzRows {
-                    jobs: each(db.select(sql(jobs)).await?, job)?,
-                    triggers: each(db.select(sql(triggers)).await?, trigger)?,
+                    jobs: each(db.select(sql(jobs)).await?, |row| job(row, dialect))?,
+                    triggers: each(db.select(sql(triggers)).await?, |row| trigger(row, dialect))?,
                     paused_groups: each(db.select(sql(paused)).await?, Row::text)?,
                     executing: each(db.select(sql(fired)).await?, key)?,
                 };
@@ -184,7 +225,7 @@ impl AdminStore {
     }
 }
 
-fn each<T>(rows: Vec<Row>, read: fn(&mut Row) -> Result<T>) -> Result<Vec<T>> {
+fn each<T>(rows: Vec<Row>, read: impl Fn(&mut Row) -> Result<T>) -> Result<Vec<T>> {
     rows.into_iter().map(|mut row| read(&mut row)).collect()
 }
 
@@ -198,7 +239,7 @@ fn flag(row: &mut Row) -> Result<bool> {
     Ok(row.text()?.starts_with(['1', 't', 'T', 'y', 'Y', '\u{1}']))
 }
 
-fn job(row: &mut Row) -> Result<QuartzJob> {
+fn job(row: &mut Row, dialect: &QuartzDialect) -> Result<QuartzJob> {
     Ok(QuartzJob {
         key: key(row)?,
         description: row.text()?,
@@ -207,11 +248,11 @@ fn job(row: &mut Row) -> Result<QuartzJob> {
         is_nonconcurrent: flag(row)?,
         updates_data: flag(row)?,
         requests_recovery: flag(row)?,
-        data: row.optional_bytes()?.unwrap_or_default(),
+        data: (dialect.read_blob)(row)?,
     })
 }
 
-fn trigger(row: &mut Row) -> Result<QuartzTrigger> {
+fn trigger(row: &mut Row, dialect: &QuartzDialect) -> Result<QuartzTrigger> {
     Ok(QuartzTrigger {
         key: key(row)?,
         job: key(row)?,
@@ -223,7 +264,7 @@ fn trigger(row: &mut Row) -> Result<QuartzTrigger> {
         end_millis: row.int()?,
         priority: row.int()?,
         misfire: row.int()?,
-        data: row.optional_bytes()?.unwrap_or_default(),
+        data: (dialect.read_blob)(row)?,
         schedule: schedule(row)?,
     })
 }

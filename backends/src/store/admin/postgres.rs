@@ -1,0 +1,4 @@
+//! PostgreSQL-only queries: the doctor's checks of grants and of vacuuming.
+
+pub(crate) mod role;
+pub(crate) mod vacuum;
