@@ -6,6 +6,7 @@ mod costs;
 mod database_sessions;
 mod exact_ids;
 pub(crate) mod grants;
+mod postgres;
 mod purge;
 pub(crate) mod schema;
 mod upgrade;

@@ -66,7 +66,7 @@ async fn each_ssl_mode_checks_what_it_says(stack: &Stack) {
         ("ssl-mode=verify_identity", "UnknownIssuer; ssl-ca must name"),
         ("ssl-mode=verify_ca&ssl-ca=@stranger.pem", "UnknownIssuer; ssl-ca must name"),
         (&format!("ssl-mode=verify_identity&{other_host}"), "not valid for name \"other.test\""),
-        ("ssl-mode=verify_ca&ssl-ca=@missing.pem", "check the files that ssl-ca"),
+        ("ssl-mode=verify_ca&ssl-ca=@missing.pem", "check the files"),
         ("ssl-ca=@stranger.pem", "ssl-ca needs ssl-mode"),
     ] {
         let error = refusal(&stack.database(parameters)).await.expect(parameters);

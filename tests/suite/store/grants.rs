@@ -1,5 +1,7 @@
-//! The grants in docs/reference/operations.md are sufficient. The tests read them from that page.
+//! The grants in docs/reference/operations.md and docs/guides/postgresql.md are sufficient. The tests
+//! read them from those pages.
 
+use jiff::tz::Offset;
 use nix::sys::signal::Signal;
 use serde_json::json;
 use url::Url;
@@ -13,51 +15,114 @@ use crate::support::api::Api;
 use crate::support::rig::{Rig, in_seconds};
 
 const PAGE: &str = include_str!("../../../docs/reference/operations.md");
+const POSTGRES_PAGE: &str = include_str!("../../../docs/guides/postgresql.md");
 
 /// A database account with the grants that the page gives to some of its roles.
 pub struct Account {
-    name: String,
+    pub name: String,
     pub url: String,
 }
 
 impl Account {
     pub async fn create(db: &Database, roles: &[&str]) -> Self {
-        Self::with(db, roles, grants()).await
+        Self::with(db, roles, |_| true).await
     }
 
-    async fn with(db: &Database, roles: &[&str], grants: impl Iterator<Item = &str>) -> Self {
+    /// `is_wanted` chooses among the documented statements.
+    async fn with(db: &Database, roles: &[&str], is_wanted: fn(&str) -> bool) -> Self {
         let (name, mut url) = (unique_name(), Url::parse(&db.url).unwrap());
-        sql(db, &format!("CREATE USER {name} IDENTIFIED BY 'Secret-123'")).await;
-        let is_mariadb = sql(db, "SELECT VERSION()").await[0].contains("MariaDB");
-        let other_kind = if is_mariadb { "-- MySQL" } else { "-- MariaDB" };
-        let (database, mut granted) = (format!(" {}.", &url.path()[1..]), 0);
-        for line in grants.filter(|line| !line.ends_with(other_kind)) {
-            let (grant, grantee) = line.split(';').next().unwrap().split_once(" TO ").unwrap();
-            if roles.iter().any(|role| grantee == format!("taskbell_{role}")) {
-                sql(db, &format!("{} TO {name}", grant.replace(" shop.", &database))).await;
-                granted += 1;
+        let password = if db.engine() == Engine::Postgres { "PASSWORD" } else { "IDENTIFIED BY" };
+        let mut statements = Vec::new();
+        for line in grants_on(db).await.iter().filter(|line| is_wanted(line)) {
+            let (grant, grantees) = line.split(';').next().unwrap().split_once(" TO ").unwrap();
+            if roles
+                .iter()
+                .any(|role| grantees.split(", ").any(|it| it == format!("taskbell_{role}")))
+            {
+                statements.push(format!("{grant} TO {name}"));
             }
         }
-        assert!(granted > 0, "docs/reference/operations.md has no GRANT for {roles:?}");
+        assert!(!statements.is_empty(), "the docs have no GRANT for {roles:?}");
+        sql(db, &format!("CREATE USER {name} {password} 'Secret-123'; {}", statements.join("; ")))
+            .await;
         url.set_username(&name).unwrap();
         url.set_password(Some("Secret-123")).unwrap();
         Self { name, url: url.into() }
     }
 
     pub async fn remove(self, db: &Database) {
-        sql(db, &format!("DROP USER {}", self.name)).await;
+        let name = self.name;
+        if db.engine() == Engine::Postgres {
+            sql(db, &format!("REASSIGN OWNED BY {name} TO CURRENT_USER; DROP OWNED BY {name}"))
+                .await;
+        }
+        sql(db, &format!("DROP USER {name}")).await;
     }
 }
 
-fn grants() -> impl Iterator<Item = &'static str> {
-    PAGE.lines().filter(|line| line.starts_with("GRANT "))
+fn grants(page: &str) -> impl Iterator<Item = &str> {
+    page.lines().filter(|line| line.starts_with("GRANT "))
 }
+
+/// The documented statements for this database's engine, with its own names.
+async fn grants_on(db: &Database) -> Vec<String> {
+    let database = Url::parse(&db.url).unwrap().path()[1..].to_owned();
+    if db.engine() == Engine::Postgres {
+        let schema = format!(" {}", sql(db, "SELECT current_schema()").await[0]);
+        let on_tables = grants(PAGE).filter(|line| !line.contains('*'));
+        let on_tables = on_tables.map(|line| line.replace(" shop", &schema));
+        let own =
+            |line: &str| line.replace(" jobs", &schema).replace(" shop", &format!(" {database}"));
+        return on_tables.chain(grants(POSTGRES_PAGE).map(own)).collect();
+    }
+    let is_mariadb = sql(db, "SELECT VERSION()").await[0].contains("MariaDB");
+    let other_kind = if is_mariadb { "-- MySQL" } else { "-- MariaDB" };
+    let lines = grants(PAGE).filter(|line| !line.ends_with(other_kind));
+    lines.map(|line| line.replace(" shop.", &format!(" {database}."))).collect()
+}
+
+/// On PostgreSQL, a role with only the documented grant creates the tables, in a schema that others
+/// may not use by default.
+async fn rig_on(engine: Engine) -> Rig {
+    let mut db = Database::empty(engine).await;
+    if engine == Engine::Postgres {
+        db.url += "?search_path=jobs";
+        let owner = Account::create(&db, &["migrate"]).await;
+        taskbell_migrations::migrate(&owner.url, None).await.unwrap();
+        owner.remove(&db).await;
+    }
+    Rig::on(db, Offset::UTC).await
+}
+
+/// Like `on_each_engine!`, without SQLite, which has no accounts.
+macro_rules! on_each_server {
+    ($($case:ident),+ $(,)?) => {$(
+        mod $case {
+            #[tokio::test]
+            async fn mysql() {
+                super::$case(super::rig_on(super::Engine::MySql).await).await;
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                super::$case(super::rig_on(super::Engine::Postgres).await).await;
+            }
+        }
+    )+};
+}
+
+on_each_server!(
+    a_server_and_a_worker_run_tasks_with_the_documented_grants,
+    a_server_ends_the_transaction_of_another_account,
+    one_account_for_both_needs_no_global_grant,
+    the_api_needs_no_more_than_the_servers_grants,
+);
 
 /// Panics with the database's error, which names the missing privilege and the table.
 fn assert_nothing_denied(role: &str, log: &str) {
     let is_refusal = |line: &&str| line.contains("denied") || line.contains("not owner of thread");
     if let Some(line) = log.lines().find(is_refusal) {
-        panic!("docs/reference/operations.md lacks a GRANT to taskbell_{role}:\n{line}");
+        panic!("the docs lack a GRANT to taskbell_{role}:\n{line}");
     }
 }
 
@@ -91,7 +156,7 @@ async fn worker(rig: &Rig, account: &Account) -> Process {
 async fn every_table_has_a_grant() {
     let rig = Rig::mysql().await;
     for table in rig.sql("SHOW TABLES LIKE 'Task%'").await {
-        let is_granted = grants().any(|line| line.contains(&format!(" shop.{table} ")));
+        let is_granted = grants(PAGE).any(|line| line.contains(&format!(" shop.{table} ")));
         assert!(
             is_granted || table == "TaskMigration",
             "docs/reference/operations.md lacks `GRANT … ON shop.{table} TO …` for the server or the worker"
@@ -117,9 +182,7 @@ async fn migrate_creates_and_adopts() {
     }
 }
 
-#[tokio::test]
-async fn a_server_and_a_worker_run_tasks_with_the_documented_grants() {
-    let mut rig = Rig::mysql().await;
+async fn a_server_and_a_worker_run_tasks_with_the_documented_grants(mut rig: Rig) {
     rig.lock_url = None;
     rig.top_settings = "done_task_retention = '1d'".into();
     let long_ago = in_seconds(-40 * 86_400);
@@ -127,6 +190,7 @@ async fn a_server_and_a_worker_run_tasks_with_the_documented_grants() {
     rig.sql(&format!(
         "INSERT INTO TaskHistory (taskId, type, round, shard, attempt, outcome, endedAt) \
          VALUES ('spent', 'job', 0, 0, 1, 'succeeded', '{long_ago}'); \
+         INSERT INTO TaskAudit (at, actor, action, detail) VALUES ('2020-01-01', 'gone', 'pause', '{{}}'); \
          INSERT INTO TaskLock VALUES ('stale', 'nobody', '{long_ago}'), ('m', 'nobody', NOW())"
     ))
     .await;
@@ -143,12 +207,13 @@ async fn a_server_and_a_worker_run_tasks_with_the_documented_grants() {
     let working = Account::create(&rig.db, &["worker"]).await;
     let (server, worker) = (server(&rig, &serving), worker(&rig, &working).await);
     watching(&[("server", &server), ("worker", &worker)], async {
-        let rows = "SELECT id, IF(id = 'cron', round > 0, status) FROM Task ORDER BY id";
+        let rows = "SELECT id, CASE id WHEN 'cron' THEN LEAST(round, 1) ELSE status END FROM Task ORDER BY id";
         let ended = ["child|3", "cron|1", "invalid|5", "locked|3", "retried|3", "unserved|1"];
         rig.until(rows, &ended).await;
         rig.sql("DELETE FROM Task").await;
         let left = "SELECT taskId FROM TaskRun UNION SELECT mutexId FROM TaskLock \
-                    UNION SELECT taskId FROM TaskHistory WHERE taskId = 'spent'";
+                    UNION SELECT taskId FROM TaskHistory WHERE taskId = 'spent' \
+                    UNION SELECT actor FROM TaskAudit";
         rig.until(left, &[]).await;
     })
     .await;
@@ -178,9 +243,7 @@ async fn a_frozen_transaction_is_ended(rig: &mut Rig, serving: &Account, working
     assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["1"]);
 }
 
-#[tokio::test]
-async fn a_server_ends_the_transaction_of_another_account() {
-    let mut rig = Rig::mysql().await;
+async fn a_server_ends_the_transaction_of_another_account(mut rig: Rig) {
     let serving = Account::create(&rig.db, &["server"]).await;
     let working = Account::create(&rig.db, &["worker"]).await;
     a_frozen_transaction_is_ended(&mut rig, &serving, &working).await;
@@ -188,18 +251,15 @@ async fn a_server_ends_the_transaction_of_another_account() {
     working.remove(&rig.db).await;
 }
 
-#[tokio::test]
-async fn one_account_for_both_needs_no_global_grant() {
-    let mut rig = Rig::mysql().await;
-    let on_tables = grants().filter(|line| !line.contains(" *.* "));
+async fn one_account_for_both_needs_no_global_grant(mut rig: Rig) {
+    let on_tables = |line: &str| !line.contains(" *.* ") && !line.contains("pg_signal_backend");
     let both = Account::with(&rig.db, &["server", "worker"], on_tables).await;
     a_frozen_transaction_is_ended(&mut rig, &both, &both).await;
     both.remove(&rig.db).await;
 }
 
-#[tokio::test]
-async fn the_api_needs_no_more_than_the_servers_grants() {
-    let rig = Rig::mysql().await.with_accounts();
+async fn the_api_needs_no_more_than_the_servers_grants(rig: Rig) {
+    let rig = rig.with_accounts();
     let serving = Account::create(&rig.db, &["server"]).await;
     let (server, _worker) = (server(&rig, &serving), rig.worker().await);
     let api = Api::of(&server).await.acting_as("admin");
