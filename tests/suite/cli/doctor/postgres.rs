@@ -74,6 +74,7 @@ async fn whatever_keeps_dead_rows_is_named_and_a_standby_fails() {
         (&standby, "primary_slot_name = reports"),
         (&standby, "hot_standby_feedback = on"),
         (&standby, "wal_receiver_status_interval = 1"),
+        (&standby, "wal_retrieve_retry_interval = 100"),
         (&standby, "max_prepared_transactions = 1"),
         (&primary, "max_prepared_transactions = 1"),
         (&primary, "autovacuum = off"),
@@ -92,6 +93,9 @@ async fn whatever_keeps_dead_rows_is_named_and_a_standby_fails() {
     )
     .await;
 
+    // An earlier snapshot on the standby could hold up its replay.
+    let has_role = "SELECT 1 FROM pg_roles WHERE rolname = 'plain'";
+    eventually("the standby has caught up", async || sql(&standby, has_role).await.pop()).await;
     let snapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_backend_pid()";
     let (mut reader, mut on_standby) =
         (Session::open(&rig.db).await.unwrap(), Session::open(&standby).await.unwrap());
