@@ -88,8 +88,8 @@ async fn the_readmes_insert_runs_as_it_is() {
 #[tokio::test]
 async fn one_server_serves_a_mysql_app_and_a_postgres_app() {
     let postgres = Rig::new(Engine::Postgres).await;
-    let mysql = postgres.neighbour("billing").await;
-    assert_eq!(mysql.db.engine(), Engine::MySql);
+    let namespace = postgres.namespace.clone();
+    let mysql = Rig { app: "billing".into(), namespace, ..Rig::mysql().await };
     let other_app = mysql.app_section();
     let _processes =
         tokio::join!(postgres.server_with(&other_app), postgres.worker(), mysql.worker());
