@@ -91,9 +91,10 @@ async fn plan(db: &mut Db<'_>, filter: &HistoryFilter) -> Result<Scan> {
 /// The ids that contain `part`, unless there are too many to list.
 async fn tasks_matching(db: &mut Db<'_>, part: &str) -> Result<Option<Vec<String>>> {
     let sql = format!(
-        "SELECT t.id FROM {} WHERE {} LIMIT {MAX_TASKS}; \
+        "SELECT t.id FROM Task AS t {} WHERE {} LIMIT {MAX_TASKS}; \
          SELECT DISTINCT taskId FROM TaskHistory {} WHERE taskId >= {} AND taskId <= {} LIMIT {MAX_TASKS}",
-        lanes::tasks_by_time(db),
+        // `by_index` would leave out the done tasks, which have no lane.
+        db.engine.force_index(lanes::TIME_INDEX),
         Terms::new(db).and(&like(db, "t.id"), Some(containing(part))).sql(),
         db.engine.force_index(TASK_INDEX),
         db.literal(part),

@@ -20,6 +20,8 @@ pub(crate) const UNKNOWN_STATUS_LANE: u8 = 30;
 pub(crate) const STATUS_LANES: i64 = 40;
 
 pub(crate) const LANE_INDEX: &str = "IX_Task_line";
+#[cfg(feature = "scheduler")]
+pub(crate) const TIME_INDEX: &str = "IX_Task_due";
 
 /// A FROM clause: the tasks as `t`, to be found by their lane.
 pub(crate) fn tasks_by_lane(db: &Db<'_>) -> String {
@@ -29,7 +31,7 @@ pub(crate) fn tasks_by_lane(db: &Db<'_>) -> String {
 /// A FROM clause: the tasks as `t`, to be found by their lane, status and time, whatever their type.
 #[cfg(feature = "scheduler")]
 pub(crate) fn tasks_by_time(db: &Db<'_>) -> String {
-    db.engine.by_index("Task", "t", "IX_Task_due")
+    db.engine.by_index("Task", "t", TIME_INDEX)
 }
 
 /// A FROM clause: the waiting tasks as `t`, to be found by `waitingLane`, type, version and group.
