@@ -80,7 +80,7 @@ impl Proxy {
     }
 
     /// Stalls the proxy at the next COMMIT on a connection that sends `marker` after this call. The
-    /// future resolves once that has happened.
+    /// future resolves once that has happened. A marker that contains `COMMIT` counts as one itself.
     pub fn stall_at(&self, half: Commit, marker: &'static str) -> impl Future<Output = ()> + use<> {
         self.state.send_modify(|state| state.stall_trigger = Some((marker, half)));
         let state = self.state.subscribe();
@@ -199,9 +199,16 @@ fn stall_if_triggered(
     let (marker, half) = state.borrow().stall_trigger?;
     let text = String::from_utf8_lossy(bytes);
     *marked |= text.contains(marker);
-    (*marked && text.contains("COMMIT")).then(|| {
+    (*marked && (marker.contains("COMMIT") || has_commit(&text))).then(|| {
         *marked = false;
         state.send_modify(|state| *state = State { stalled: true, stall_trigger: None, ..*state });
         half
     })
+}
+
+/// The word is also in the name of an isolation level, and in PostgreSQL's reply to a COMMIT.
+fn has_commit(text: &str) -> bool {
+    const REPLY_HEADER: &str = "C\0\0\0\x0b";
+    text.match_indices("COMMIT")
+        .any(|(at, _)| !text[at..].starts_with("COMMITTED") && !text[..at].ends_with(REPLY_HEADER))
 }

@@ -135,7 +135,7 @@ impl WorkerState {
             Step::FencedEffect => {
                 self.insert_effect(cx, "token", &[cx.fencing_token().get() as i64]).await?;
             }
-            Step::Sql(sql) => self.write(cx, sql, None).await?,
+            Step::Sql(sql) => write(self.engine, cx, sql, None).await?,
             Step::Child(id) => {
                 child(&self.client, id).save().await?;
             }
@@ -181,29 +181,7 @@ impl WorkerState {
         let task = if self.engine == Engine::Postgres { "$1" } else { "?" };
         let numbers = Vec::from_iter(numbers.iter().map(i64::to_string)).join(", ");
         let insert = format!("INSERT INTO Effect (task, {columns}) VALUES ({task}, {numbers})");
-        self.write(cx, &insert, Some(cx.task_id())).await
-    }
-
-    async fn write(&self, cx: &Context, sql: &str, parameter: Option<&str>) -> Outcome {
-        macro_rules! on {
-            ($database:ty) => {{
-                let mut tx = cx.transaction::<$database>().await?;
-                let sql = AssertSqlSafe(sql.to_owned());
-                match parameter {
-                    // A pooler keeps no prepared statement.
-                    Some(text) => {
-                        sqlx::query(sql).persistent(false).bind(text).execute(&mut *tx).await?
-                    }
-                    None => sqlx::Executor::execute(&mut *tx, sql).await?,
-                };
-            }};
-        }
-        match self.engine {
-            Engine::MySql => on!(MySql),
-            Engine::Postgres => on!(Postgres),
-            Engine::Sqlite => on!(Sqlite),
-        }
-        Ok(())
+        write(self.engine, cx, &insert, Some(cx.task_id())).await
     }
 
     fn record(&self, cx: &Context, event: Event) {
@@ -233,4 +211,27 @@ impl WorkerState {
         };
         self.event_log.write(&entry).expect("the event log can be written");
     }
+}
+
+/// Runs a statement in the run's transaction.
+pub async fn write(engine: Engine, cx: &Context, sql: &str, parameter: Option<&str>) -> Outcome {
+    macro_rules! on {
+        ($database:ty) => {{
+            let mut tx = cx.transaction::<$database>().await?;
+            let sql = AssertSqlSafe(sql.to_owned());
+            match parameter {
+                // A pooler keeps no prepared statement.
+                Some(text) => {
+                    sqlx::query(sql).persistent(false).bind(text).execute(&mut *tx).await?
+                }
+                None => sqlx::Executor::execute(&mut *tx, sql).await?,
+            };
+        }};
+    }
+    match engine {
+        Engine::MySql => on!(MySql),
+        Engine::Postgres => on!(Postgres),
+        Engine::Sqlite => on!(Sqlite),
+    }
+    Ok(())
 }

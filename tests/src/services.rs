@@ -27,6 +27,11 @@ pub fn pgbouncer_url() -> String {
     url_from("TASKBELL_TEST_PGBOUNCER_URL")
 }
 
+/// Whether tests reach their PostgreSQL databases through PgBouncer.
+pub fn is_pooled() -> bool {
+    std::env::var("TASKBELL_TEST_POOLED").is_ok_and(|value| value == "1")
+}
+
 pub fn broker_url() -> String {
     url_from("TASKBELL_TEST_BROKER_URL")
 }
@@ -71,6 +76,15 @@ impl Engine {
             _ => Self::MySql,
         }
     }
+
+    /// Picks the value for this engine, in a test that runs only on database servers.
+    pub fn pick<T>(self, mysql: T, postgres: T) -> T {
+        match self {
+            Self::MySql => mysql,
+            Self::Postgres => postgres,
+            Self::Sqlite => panic!("SQLite is not a database server"),
+        }
+    }
 }
 
 /// An empty database, removed on drop.
@@ -102,7 +116,9 @@ impl Database {
                 let server = if engine == Engine::MySql { mysql_url() } else { postgres_url() };
                 let name = unique_name();
                 on_server(&server, format!("CREATE DATABASE {name}")).await.unwrap();
-                let mut url = Url::parse(&server).unwrap();
+                let has_pooler = engine == Engine::Postgres && is_pooled();
+                let address = if has_pooler { pgbouncer_url() } else { server.clone() };
+                let mut url = Url::parse(&address).unwrap();
                 url.set_path(&name);
                 Self { url: url.into(), location: Location::Server { server, name } }
             }
@@ -147,21 +163,27 @@ async fn on_server(server: &str, sql: String) -> sqlx::Result<()> {
 #[macro_export]
 macro_rules! on_each_engine {
     ($($case:ident),+ $(,)?) => {$(
-        mod $case {
-            #[tokio::test]
-            async fn mysql() {
-                super::$case($crate::services::Engine::MySql).await;
-            }
-
-            #[tokio::test]
-            async fn postgres() {
-                super::$case($crate::services::Engine::Postgres).await;
-            }
-
-            #[tokio::test]
-            async fn sqlite() {
-                super::$case($crate::services::Engine::Sqlite).await;
-            }
-        }
+        $crate::on_engines!($case, mysql: MySql, postgres: Postgres, sqlite: Sqlite);
     )+};
+}
+
+/// Like `on_each_engine!`, for tests that need a database server: its connections, or its row locks.
+#[macro_export]
+macro_rules! on_each_server_engine {
+    ($($case:ident),+ $(,)?) => {$(
+        $crate::on_engines!($case, mysql: MySql, postgres: Postgres);
+    )+};
+}
+
+/// Defines the tests of one case for the listed engines, as in `on_engines!(case, mysql: MySql)`.
+#[macro_export]
+macro_rules! on_engines {
+    ($case:ident, $($name:ident: $engine:ident),+) => {
+        mod $case {$(
+            #[tokio::test]
+            async fn $name() {
+                super::$case($crate::services::Engine::$engine).await;
+            }
+        )+}
+    };
 }

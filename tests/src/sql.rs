@@ -15,6 +15,18 @@ pub enum Session {
     Sqlite(sqlx::SqliteConnection),
 }
 
+/// Evaluates `$body` with sqlx's own connection of a `&mut Session`.
+#[macro_export]
+macro_rules! with_connection {
+    ($session:expr, $connection:ident => $body:expr) => {
+        match $session {
+            $crate::sql::Session::MySql($connection) => $body,
+            $crate::sql::Session::Postgres($connection) => $body,
+            $crate::sql::Session::Sqlite($connection) => $body,
+        }
+    };
+}
+
 impl Session {
     pub async fn open(db: &Database) -> sqlx::Result<Self> {
         Ok(match Target::parse(&db.url).unwrap() {
@@ -33,7 +45,8 @@ impl Session {
         })
     }
 
-    /// Returns each row as its values joined by `|`.
+    /// Returns each row as its values joined by `|`. On PostgreSQL, statements that are sent together
+    /// form one transaction, which a BEGIN among them continues.
     pub async fn run(&mut self, sql: &str) -> sqlx::Result<Vec<String>> {
         macro_rules! rows {
             ($connection:expr) => {{
@@ -93,21 +106,59 @@ pub fn column(time: Timestamp) -> String {
     time::to_column(time, Offset::UTC)
 }
 
-/// Returns the statements for a user's trigger that fails an UPDATE of `Task` with "not so", for
-/// the rows that meet the condition.
-pub fn refusing_trigger(engine: Engine, condition: &str) -> String {
-    let trigger = "CREATE TRIGGER veto BEFORE UPDATE ON Task";
+/// An expression for the database's current time in UTC.
+pub fn now(engine: Engine) -> &'static str {
+    engine.pick("UTC_TIMESTAMP(3)", "clock_timestamp()")
+}
+
+/// An expression that takes this many seconds.
+pub fn sleep(engine: Engine, seconds: f64) -> String {
+    format!("{}({seconds})", engine.pick("SLEEP", "pg_sleep"))
+}
+
+/// An expression for the day of a time, such as `2090-01-31`.
+pub fn date_of(engine: Engine, time: &str) -> String {
     match engine {
-        Engine::MySql => format!(
-            "{trigger} FOR EACH ROW IF {condition} \
-             THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not so'; END IF"
-        ),
-        Engine::Postgres => format!(
-            "CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'not so'; END $$; \
-             {trigger} FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION veto()"
-        ),
-        Engine::Sqlite => {
-            format!("{trigger} WHEN {condition} BEGIN SELECT RAISE(ABORT, 'not so'); END")
-        }
+        Engine::Postgres => format!("to_char({time}, 'YYYY-MM-DD')"),
+        _ => format!("SUBSTR({time}, 1, 10)"),
     }
+}
+
+/// Replaces a task with a new row in one transaction. `row` is `(columns) VALUES (values)`.
+pub fn replace_task(engine: Engine, id: &str, row: &str) -> String {
+    match engine {
+        Engine::Postgres => format!("DELETE FROM Task WHERE id = '{id}'; INSERT INTO Task {row}"),
+        _ => format!("REPLACE INTO Task {row}"),
+    }
+}
+
+/// Creates a user's trigger, which runs `action` for each row that meets the condition. `event` is
+/// such as `BEFORE UPDATE ON Task`.
+pub fn trigger(engine: Engine, event: &str, condition: &str, action: &str) -> String {
+    let head = format!("CREATE TRIGGER custom {event} FOR EACH ROW");
+    let body = format!("IF {condition} THEN {action}; END IF");
+    match engine {
+        Engine::MySql => format!("{head} {body}"),
+        Engine::Postgres => format!(
+            "CREATE FUNCTION custom() RETURNS trigger LANGUAGE plpgsql \
+             AS $$ BEGIN {body}; RETURN NEW; END $$; {head} EXECUTE FUNCTION custom()"
+        ),
+        Engine::Sqlite => format!("{head} WHEN {condition} BEGIN {action}; END"),
+    }
+}
+
+/// Creates a trigger that fails an UPDATE of `Task` with "not so", for the rows that meet the
+/// condition.
+pub fn refusing_trigger(engine: Engine, condition: &str) -> String {
+    let refusal = match engine {
+        Engine::MySql => "SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not so'",
+        Engine::Postgres => "RAISE 'not so'",
+        Engine::Sqlite => "SELECT RAISE(ABORT, 'not so')",
+    };
+    trigger(engine, "BEFORE UPDATE ON Task", condition, refusal)
+}
+
+/// Drops what [`trigger`] has created.
+pub fn drop_trigger(engine: Engine) -> &'static str {
+    if engine == Engine::Postgres { "DROP FUNCTION custom CASCADE" } else { "DROP TRIGGER custom" }
 }

@@ -32,8 +32,8 @@ async fn short_leases(engine: Engine) -> Rig {
 
 /// Runs `case` with locks in Redis, ZooKeeper and the table. The three run concurrently, as they
 /// mostly wait.
-async fn with_each_lock(case: impl AsyncFn(Rig)) {
-    let with = async |lock_url| case(Rig { lock_url, ..short_leases(Engine::MySql).await }).await;
+async fn with_each_lock(engine: Engine, case: impl AsyncFn(Rig)) {
+    let with = async |lock_url| case(Rig { lock_url, ..short_leases(engine).await }).await;
     tokio::join!(with(Some(redis_url())), with(Some(zookeeper_url())), with(None));
 }
 

@@ -1,7 +1,9 @@
 //! The integration suite: every test that needs a real service or process. Run it with
 //! `scripts/test`. The shared fixtures are in `support`.
 
-use taskbell_tests::{on_each_engine, process, proxy, services, sql};
+use taskbell_tests::{
+    on_each_engine, on_each_server_engine, process, proxy, services, sql, with_connection,
+};
 
 mod admin;
 mod backends;

@@ -12,13 +12,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sqlx::{Connection, MySql, MySqlPool, Sqlite, SqliteConnection};
+use sqlx::{Connection, MySql, Sqlite};
 use taskbell::{Client, Context, Declared, Error, Misfire, Outcome, Schedule, Stop, Task, Worker};
 use tokio::sync::Mutex;
 
-use crate::on_each_engine;
 use crate::services::{DEADLINE, Engine};
+use crate::sql::Session;
 use crate::support::rig::Rig;
+use crate::{on_each_engine, on_each_server_engine, with_connection};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Invoice {
@@ -41,7 +42,10 @@ on_each_engine!(
     a_task_that_could_not_run_is_not_saved,
     tasks_are_paused_resumed_rescheduled_and_deleted,
     a_declaration_is_applied_only_when_it_changes,
+    edits_in_a_callers_transaction_commit_or_roll_back_with_it,
 );
+
+on_each_server_engine!(a_task_saved_from_code_does_not_wait_for_the_next_poll);
 
 async fn a_typed_handler_gets_its_data_and_the_shared_state(engine: Engine) {
     async fn invoice(seen: Arc<Mutex<Vec<Invoice>>>, _: Context, task: Invoice) -> Outcome {
@@ -146,56 +150,50 @@ async fn a_declaration_is_applied_only_when_it_changes(engine: Engine) {
     assert_eq!(row().await, [r#"billing.Invoice|2|2|{"tenant":2}|2097-01-01 00:00:00.000"#]);
 }
 
-#[tokio::test]
-async fn edits_in_a_callers_transaction_commit_or_roll_back_with_it() {
-    macro_rules! check {
-        ($engine:ident, $connection:ty) => {{
-            let rig = Rig::new(Engine::$engine).await;
-            let client = rig.client().await;
-            for id in ["deleted", "moved", "paused"] {
-                client.schedule(INVOICE, in_2098()).id(id).save().await.unwrap();
-            }
-            let rows = async || {
-                rig.sql("SELECT id, status, cronString IS NULL FROM Task ORDER BY id").await
-            };
-            let before = rows().await;
-            let mut connection = <$connection>::connect(&rig.db.url).await.unwrap();
-            for commit in [false, true] {
-                let mut tx = connection.begin().await.unwrap();
-                for (id, created) in [("new", true), ("moved", false)] {
-                    let saved =
-                        client.schedule(INVOICE, Schedule::now()).id(id).save_in(&mut tx).await;
-                    assert_eq!(saved.unwrap().created, created);
-                }
-                assert!(client.delete_in(&mut tx, "deleted").await.unwrap());
-                assert!(client.reschedule_in(&mut *tx, "moved", Schedule::now()).await.unwrap());
-                assert!(client.pause_in(&mut tx, "paused").await.unwrap());
-                assert_eq!(rows().await, before);
-                if commit { client.commit(tx).await.unwrap() } else { tx.rollback().await.unwrap() }
-            }
-            assert_eq!(rows().await, ["moved|0|1", "new|0|1", "paused|2|0"]);
-        }};
+async fn edits_in_a_callers_transaction_commit_or_roll_back_with_it(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let client = rig.client().await;
+    for id in ["deleted", "moved", "paused"] {
+        client.schedule(INVOICE, in_2098()).id(id).save().await.unwrap();
     }
-    check!(MySql, sqlx::MySqlConnection);
-    check!(Sqlite, SqliteConnection);
+    let rows =
+        async || rig.sql("SELECT id, status, cronString IS NULL FROM Task ORDER BY id").await;
+    let before = rows().await;
+    let mut session = Session::open(&rig.db).await.unwrap();
+    for commit in [false, true] {
+        with_connection!(&mut session, connection => {
+            let mut tx = connection.begin().await.unwrap();
+            for (id, created) in [("new", true), ("moved", false)] {
+                let saved = client.schedule(INVOICE, Schedule::now()).id(id).save_in(&mut tx).await;
+                assert_eq!(saved.unwrap().created, created);
+            }
+            assert!(client.delete_in(&mut tx, "deleted").await.unwrap());
+            assert!(client.reschedule_in(&mut *tx, "moved", Schedule::now()).await.unwrap());
+            assert!(client.pause_in(&mut tx, "paused").await.unwrap());
+            assert_eq!(rows().await, before);
+            if commit { client.commit(tx).await.unwrap() } else { tx.rollback().await.unwrap() }
+        });
+    }
+    assert_eq!(rows().await, ["moved|0|1", "new|0|1", "paused|2|0"]);
 }
 
 /// Polls are a minute apart and the deadline is 90 seconds, so consecutive tasks finish in time
 /// only if wake-ups work.
-#[tokio::test]
-async fn a_task_saved_from_code_does_not_wait_for_the_next_poll() {
-    let mut rig = Rig::mysql().await;
+async fn a_task_saved_from_code_does_not_wait_for_the_next_poll(engine: Engine) {
+    let mut rig = Rig::new(engine).await;
     rig.top_settings = "poll_interval = '1m'".into();
     let (_processes, client) = (rig.server_and_worker().await, rig.client().await);
-    let pool = MySqlPool::connect(&rig.db.url).await.unwrap();
+    let mut session = Session::open(&rig.db).await.unwrap();
     let in_turn = async {
         for _ in 0..3 {
             let soon = Schedule::after(Duration::from_millis(100));
             rig.until_started(&client.schedule_raw("job", (), soon).save().await.unwrap().id).await;
-            let mut tx = pool.begin().await.unwrap();
-            let saved =
-                client.schedule_raw("job", (), Schedule::now()).save_in(&mut tx).await.unwrap();
-            client.commit(tx).await.unwrap();
+            let saved = with_connection!(&mut session, connection => {
+                let mut tx = connection.begin().await.unwrap();
+                let saved = client.schedule_raw("job", (), Schedule::now()).save_in(&mut tx).await;
+                client.commit(tx).await.unwrap();
+                saved.unwrap()
+            });
             rig.until_started(&saved.id).await;
         }
     };

@@ -3,11 +3,17 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
+use crate::on_each_server_engine;
 use crate::process::{Process, taskbell};
 use crate::proxy::Proxy;
 use crate::services::{Database, Engine, broker_url, eventually, redis_url};
 use crate::support::api::get;
 use crate::support::rig::{Rig, ids, in_seconds};
+
+on_each_server_engine!(
+    apps_with_the_same_type_and_ids_stay_apart,
+    a_service_that_refuses_is_named_by_its_setting_and_never_by_its_password,
+);
 
 fn with_password(url: &str) -> String {
     let mut url = url::Url::parse(url).unwrap();
@@ -16,10 +22,9 @@ fn with_password(url: &str) -> String {
     url.into()
 }
 
-#[tokio::test]
-async fn apps_with_the_same_type_and_ids_stay_apart() {
+async fn apps_with_the_same_type_and_ids_stay_apart(engine: Engine) {
     let shop = Rig::mysql().await;
-    let billing = shop.neighbour("billing").await;
+    let billing = shop.neighbour_on(engine, "billing").await;
     let mut server = shop.server_with(&billing.app_section()).await;
     let _workers = tokio::join!(shop.worker(), billing.worker());
     for rig in [&shop, &billing] {
@@ -58,7 +63,7 @@ async fn apps_are_added_and_removed_on_reload_and_an_invalid_file_changes_nothin
 
 #[tokio::test]
 async fn a_schema_that_is_behind_says_to_migrate_and_is_served_once_it_has_been() {
-    for engine in [Engine::MySql, Engine::Sqlite] {
+    for engine in [Engine::MySql, Engine::Postgres, Engine::Sqlite] {
         let mut rig = Rig::new(engine).await;
         rig.db = Database::empty(engine).await;
         let mut worker = rig.start("test-worker", &[]);
@@ -77,9 +82,8 @@ async fn a_schema_that_is_behind_says_to_migrate_and_is_served_once_it_has_been(
     }
 }
 
-#[tokio::test]
-async fn a_service_that_refuses_is_named_by_its_setting_and_never_by_its_password() {
-    let mut rig = Rig::mysql().await;
+async fn a_service_that_refuses_is_named_by_its_setting_and_never_by_its_password(engine: Engine) {
+    let mut rig = Rig::new(engine).await;
     let closed = Proxy::to(&redis_url()).await;
     closed.cut();
     rig.broker_url = Some(with_password(&broker_url()));

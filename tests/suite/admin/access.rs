@@ -6,10 +6,13 @@ mod routes;
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use crate::on_each_server_engine;
 use crate::process::{Process, taskbell};
 use crate::services::{Engine, eventually};
 use crate::support::api::{Api, COOKIE_SECRET, Reply, token, token_section, user_section};
 use crate::support::rig::Rig;
+
+on_each_server_engine!(no_secret_appears_in_a_response_or_the_log);
 
 async fn until_status(api: &Api, path: &str, status: u16) {
     let has_it = async || (api.get(path).await.status == status).then_some(());
@@ -61,9 +64,8 @@ async fn with_no_account_only_the_probes_answer() {
     }
 }
 
-#[tokio::test]
-async fn no_secret_appears_in_a_response_or_the_log() {
-    let rig = Rig::mysql().await.with_accounts();
+async fn no_secret_appears_in_a_response_or_the_log(engine: Engine) {
+    let rig = Rig::new(engine).await.with_accounts();
     let mut refused = url::Url::parse(&rig.db.url).unwrap();
     refused.set_username("nobody").unwrap();
     refused.set_password(Some("hunter2")).unwrap();

@@ -6,20 +6,22 @@ use std::time::Duration;
 
 use jiff::tz::{TimeZone, offset};
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
+use serde_json::{Value, json};
 use taskbell_backends::store::Store;
 use taskbell_core::admin::stats::{Resolution, Stat};
 
-use crate::on_each_engine;
 use crate::services::{Engine, eventually};
 use crate::sql::Session;
 use crate::support::rig::{Rig, column, ids, in_seconds};
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(
     two_servers_count_each_attempt_once,
     days_are_split_in_any_zone_and_old_buckets_are_purged,
     the_audit_log_is_purged_and_history_is_counted_before_its_purge,
 );
+
+on_each_server_engine!(a_row_that_commits_long_after_later_ones_is_counted);
 
 const MINUTE: Duration = Duration::from_secs(60);
 const DAY: i64 = 86_400;
@@ -131,27 +133,31 @@ async fn the_audit_log_is_purged_and_history_is_counted_before_its_purge(engine:
     assert_eq!(total(&rig.store().await, ago(3600), MINUTE).await.succeeded, 600);
 }
 
-#[tokio::test]
-async fn a_row_that_commits_long_after_later_ones_is_counted() {
-    let rig = Rig::mysql().await;
+async fn a_row_that_commits_long_after_later_ones_is_counted(engine: Engine) {
+    let rig = Rig::new(engine).await;
     let store = rig.store().await;
     let counted = async || {
         roll_up(&store).await;
         total(&store, ago(3600), MINUTE).await.succeeded
     };
-    let gaps = "SELECT JSON_LENGTH(value, '$.gaps') FROM TaskMemo WHERE name = 'history'";
+    let gaps = async || {
+        let cursor = rig.sql("SELECT value FROM TaskMemo WHERE name = 'history'").await.concat();
+        serde_json::from_str::<Value>(&cursor).unwrap()["gaps"].as_array().unwrap().len()
+    };
     // These rows are so old that a timeout alone would stop tracking the gaps in their ids.
     let rows = |count| history("job", "succeeded", count, ago(600));
     let mut slow = Session::open(&rig.db).await.unwrap();
     slow.run(&format!("BEGIN; {}", rows(2))).await.unwrap();
-    rig.sql(&format!("{}; BEGIN; {}; ROLLBACK; {}", rows(1), rows(4), rows(1))).await;
+    rig.sql(&format!("BEGIN; {}; COMMIT; BEGIN; {}; ROLLBACK; {}", rows(1), rows(4), rows(1)))
+        .await;
     assert_eq!((counted().await, counted().await), (2, 2));
-    assert_eq!(rig.sql(gaps).await, ["1"]);
+    // PostgreSQL shows that a transaction is writing, but not into which gap.
+    assert_eq!(gaps().await, engine.pick(1, 2));
     slow.run("COMMIT").await.unwrap();
     assert_eq!((counted().await, counted().await), (4, 4));
-    assert_eq!(rig.sql(gaps).await, ["0"]);
+    assert_eq!(gaps().await, 0);
 
-    rig.sql("TRUNCATE TaskHistory").await;
+    rig.sql(engine.pick("TRUNCATE TaskHistory", "TRUNCATE TaskHistory RESTART IDENTITY")).await;
     rig.sql(&history("job", "succeeded", 1, Timestamp::now())).await;
     assert_eq!((counted().await, counted().await), (5, 5));
 }

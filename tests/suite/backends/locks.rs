@@ -111,6 +111,7 @@ macro_rules! lock_suite {
 }
 
 lock_suite!(mysql_table, Table::on(Engine::MySql).await);
+lock_suite!(postgres_table, Table::on(Engine::Postgres).await);
 lock_suite!(sqlite_table, Table::on(Engine::Sqlite).await);
 lock_suite!(redis, service redis_url());
 lock_suite!(zookeeper, service zookeeper_url());

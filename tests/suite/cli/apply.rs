@@ -42,8 +42,7 @@ impl Rig {
 
     async fn tasks_and_audit(&self) -> [Vec<String>; 2] {
         let columns = "id, type, status, cronString, dataMap, options, declaration";
-        let tasks =
-            format!("SELECT {columns}, CAST(nextTriggerTime AS CHAR) FROM Task ORDER BY id");
+        let tasks = format!("SELECT {columns}, nextTriggerTime FROM Task ORDER BY id");
         [self.sql(&tasks).await, self.audit().await]
     }
 }
@@ -56,7 +55,7 @@ async fn apply_makes_the_tasks_match_the_file(engine: Engine) {
     assert_eq!(rig.applied(FILE, &[]).await, ["created launch", "created report.nightly"]);
     let data = r#"{"rate":0.1,"regions":["north","南"],"since":"2030-01-31"}"#;
     assert_eq!(rig.sql("SELECT dataMap FROM Task WHERE type = 'report'").await, [data]);
-    let time = "SELECT CAST(nextTriggerTime AS CHAR) FROM Task WHERE id = 'launch'";
+    let time = "SELECT nextTriggerTime FROM Task WHERE id = 'launch'";
     assert_eq!(rig.sql(time).await, ["2090-01-31 01:00:00.001"]);
 
     rig.sql("UPDATE Task SET status = 2; INSERT INTO Task (id, type) VALUES ('by-hand', 'job')")

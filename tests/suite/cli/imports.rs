@@ -17,8 +17,7 @@ impl Rig {
 
     /// Returns everything that an import may write.
     async fn imported_state(&self) -> [Vec<String>; 3] {
-        let columns =
-            "type, status, cronString, options, declaration, CAST(nextTriggerTime AS CHAR)";
+        let columns = "type, status, cronString, options, declaration, nextTriggerTime";
         let memos = self.sql("SELECT name FROM TaskMemo WHERE name LIKE 'import%' ORDER BY name");
         [self.imported(columns).await, self.audit().await, memos.await]
     }

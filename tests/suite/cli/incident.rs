@@ -4,14 +4,16 @@ use jiff::{SignedDuration, Timestamp};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
+use crate::on_each_server_engine;
 use crate::process::Process;
 use crate::services::{Engine, eventually};
 use crate::support::rig::{Rig, ids, in_seconds};
 use crate::support::shell::{Shell, cells};
 
-#[tokio::test]
-async fn an_operator_sees_finds_and_mends_failures() {
-    let rig = Rig::mysql().await.with_accounts();
+on_each_server_engine!(an_operator_sees_finds_and_mends_failures);
+
+async fn an_operator_sees_finds_and_mends_failures(engine: Engine) {
+    let rig = Rig::new(engine).await.with_accounts();
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
     let shell = Shell::at(&api.origin, "admin");
     assert!(shell.ok("status").await.ends_with("Nothing needs attention.\n"));

@@ -4,17 +4,21 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use taskbell_tests::event_log::Event;
 
-use crate::on_each_engine;
 use crate::services::Engine;
-use crate::sql::refusing_trigger;
-use crate::sql::{Session, try_sql};
+use crate::sql::{drop_trigger, refusing_trigger, try_sql};
 use crate::support::rig::{Rig, ids, in_seconds, max_concurrent};
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(
     a_row_that_a_users_trigger_refuses_delays_no_other,
     a_new_run_does_not_take_the_turn_of_one_that_waits_for_a_mutex,
     waiters_whose_workers_have_left_do_not_hold_up_a_mutex,
     a_status_written_during_an_open_round_is_applied_or_reported,
+);
+
+on_each_server_engine!(
+    a_locked_row_keeps_neither_its_mutex_nor_a_slot_and_is_reported,
+    a_stopping_worker_keeps_the_lease_of_a_handler_that_blocks_its_thread,
 );
 
 async fn a_row_that_a_users_trigger_refuses_delays_no_other(engine: Engine) {
@@ -34,7 +38,7 @@ async fn a_row_that_a_users_trigger_refuses_delays_no_other(engine: Engine) {
     worker.wait_for_log(r#"task="ending" error="not so""#).await;
     rig.run_barrier_task().await;
 
-    rig.sql("DROP TRIGGER veto").await;
+    rig.sql(drop_trigger(engine)).await;
     rig.until_all_done().await;
     assert_eq!((rig.starts("opening").len(), rig.starts("ending").len()), (1, 1));
 }
@@ -104,22 +108,19 @@ async fn a_status_written_during_an_open_round_is_applied_or_reported(engine: En
     rig.until_task("done", "3|0").await;
 }
 
-#[tokio::test]
-async fn a_locked_row_keeps_neither_its_mutex_nor_a_slot_and_is_reported() {
-    let rig = Rig::mysql().await;
+async fn a_locked_row_keeps_neither_its_mutex_nor_a_slot_and_is_reported(engine: Engine) {
+    let rig = Rig::new(engine).await;
     let (server, worker) = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "2")]));
     rig.add("mutex", json!({"do": [{"gate": "go"}]}), json!({"mutexId": "m"})).await;
     rig.add("writer", json!({"do": [{"gate": "go"}, "effect"]}), json!({})).await;
     rig.until("SELECT state FROM TaskRun", &["leased"; 2]).await;
-    let mut user = Session::open(&rig.db).await.unwrap();
     let lock = |id| format!("SELECT id FROM Task WHERE id = '{id}' FOR UPDATE");
     let insert = format!(
         "INSERT INTO Task (id, type, nextTriggerTime) VALUES ('due', 'job', '{}')",
         in_seconds(2)
     );
-    user.run(&[insert, "BEGIN".into(), lock("due"), lock("mutex"), lock("writer")].join("; "))
-        .await
-        .unwrap();
+    let locks = ["due", "mutex", "writer"].map(lock).join("; ");
+    let mut user = rig.open_transaction(&format!("{insert}; COMMIT; BEGIN; {locks}")).await;
     rig.open_gate("go");
 
     rig.add("same_mutex", json!({"do": [{"gate": "later"}]}), json!({"mutexId": "m"})).await;
@@ -133,9 +134,8 @@ async fn a_locked_row_keeps_neither_its_mutex_nor_a_slot_and_is_reported() {
     assert_eq!(rig.sql("SELECT COUNT(*) FROM Effect").await, ["1"]);
 }
 
-#[tokio::test]
-async fn a_stopping_worker_keeps_the_lease_of_a_handler_that_blocks_its_thread() {
-    let mut rig = Rig::mysql().await;
+async fn a_stopping_worker_keeps_the_lease_of_a_handler_that_blocks_its_thread(engine: Engine) {
+    let mut rig = Rig::new(engine).await;
     rig.lease = "4s";
     let (_server, mut stopping) =
         tokio::join!(rig.server(), rig.worker_with(&[("TEST_GRACE_MS", "0")]));

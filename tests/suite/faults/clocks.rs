@@ -6,7 +6,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use taskbell_tests::event_log::Event;
 
+use crate::on_each_server_engine;
+use crate::services::Engine;
 use crate::support::rig::{Rig, column};
+
+on_each_server_engine!(a_worker_with_a_slow_clock_repeats_no_fire_time);
 
 fn at(instant: &str) -> Timestamp {
     instant.parse().unwrap()
@@ -48,9 +52,8 @@ fn libfaketime() -> PathBuf {
     paths.find(|path| path.exists()).expect("libfaketime is missing: run scripts/test")
 }
 
-#[tokio::test]
-async fn a_worker_with_a_slow_clock_repeats_no_fire_time() {
-    let (rig, library) = (Rig::mysql().await, libfaketime());
+async fn a_worker_with_a_slow_clock_repeats_no_fire_time(engine: Engine) {
+    let (rig, library) = (Rig::new(engine).await, libfaketime());
     let slow_clock = [
         ("LD_PRELOAD", library.to_str().unwrap()),
         ("FAKETIME", "-60"),

@@ -2,16 +2,32 @@
 
 use serde_json::json;
 
+use crate::on_each_server_engine;
 use crate::proxy::Commit;
+use crate::services::Engine;
 use crate::support::faults::{RUN_TRANSACTION, one_attempt};
 use crate::support::rig::Rig;
+
+on_each_server_engine!(
+    a_transaction_whose_reply_is_lost_has_committed_once,
+    a_transaction_whose_commit_is_lost_runs_again_at_no_cost,
+    a_completion_is_recorded_once_whichever_half_of_its_commit_is_lost,
+    a_confirmed_commit_that_a_failover_loses_runs_again,
+    a_claim_whose_reply_is_lost_is_taken_back_at_no_cost,
+    a_round_is_opened_once_whichever_half_of_its_commit_is_lost,
+);
 
 /// The first text on the connection that only a completion sends.
 const COMPLETION: &str = "succeeded";
 
 /// Returns the outcomes of the task's attempts, and the attempts whose effects were committed.
-async fn lose_a_workers_commit(half: Commit, marker: &'static str, steps: &[&str]) -> [String; 2] {
-    let rig = Rig::mysql().await;
+async fn lose_a_workers_commit(
+    engine: Engine,
+    half: Commit,
+    marker: &'static str,
+    steps: &[&str],
+) -> [String; 2] {
+    let rig = Rig::new(engine).await;
     let database = rig.database_proxy().await;
     let _processes = tokio::join!(rig.server(), rig.worker_behind(&database));
     let stalled = database.stall_at(half, marker);
@@ -29,29 +45,28 @@ async fn lose_a_workers_commit(half: Commit, marker: &'static str, steps: &[&str
     [outcomes, rig.sql("SELECT attempt FROM Effect").await].map(|rows| rows.join(", "))
 }
 
-#[tokio::test]
-async fn a_transaction_whose_reply_is_lost_has_committed_once() {
-    let seen = lose_a_workers_commit(Commit::Reply, RUN_TRANSACTION, &["effect"]).await;
+async fn a_transaction_whose_reply_is_lost_has_committed_once(engine: Engine) {
+    let seen = lose_a_workers_commit(engine, Commit::Reply, RUN_TRANSACTION, &["effect"]).await;
     assert_eq!(seen, ["succeeded", "1"]);
 }
 
-#[tokio::test]
-async fn a_transaction_whose_commit_is_lost_runs_again_at_no_cost() {
-    let seen = lose_a_workers_commit(Commit::Request, RUN_TRANSACTION, &["effect"]).await;
+async fn a_transaction_whose_commit_is_lost_runs_again_at_no_cost(engine: Engine) {
+    let seen = lose_a_workers_commit(engine, Commit::Request, RUN_TRANSACTION, &["effect"]).await;
     assert_eq!(seen, ["lost, succeeded", "2"]);
 }
 
-#[tokio::test]
-async fn a_completion_is_recorded_once_whichever_half_of_its_commit_is_lost() {
+async fn a_completion_is_recorded_once_whichever_half_of_its_commit_is_lost(engine: Engine) {
     for half in [Commit::Request, Commit::Reply] {
-        assert_eq!(lose_a_workers_commit(half, COMPLETION, &["effect"]).await, ["succeeded", "1"]);
-        assert_eq!(lose_a_workers_commit(half, COMPLETION, &[]).await, ["succeeded", ""]);
+        assert_eq!(
+            lose_a_workers_commit(engine, half, COMPLETION, &["effect"]).await,
+            ["succeeded", "1"]
+        );
+        assert_eq!(lose_a_workers_commit(engine, half, COMPLETION, &[]).await, ["succeeded", ""]);
     }
 }
 
-#[tokio::test]
-async fn a_confirmed_commit_that_a_failover_loses_runs_again() {
-    let rig = Rig::mysql().await;
+async fn a_confirmed_commit_that_a_failover_loses_runs_again(engine: Engine) {
+    let rig = Rig::new(engine).await;
     let database = rig.database_proxy().await;
     let _processes = tokio::join!(rig.server(), rig.worker_behind(&database));
     let stalled = database.stall_at(Commit::Reply, RUN_TRANSACTION);
@@ -67,15 +82,13 @@ async fn a_confirmed_commit_that_a_failover_loses_runs_again() {
     assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["2"]);
 }
 
-#[tokio::test]
-async fn a_claim_whose_reply_is_lost_is_taken_back_at_no_cost() {
-    let seen = lose_a_workers_commit(Commit::Reply, "order-1", &["effect"]).await;
+async fn a_claim_whose_reply_is_lost_is_taken_back_at_no_cost(engine: Engine) {
+    let seen = lose_a_workers_commit(engine, Commit::Reply, "order-1", &["effect"]).await;
     assert_eq!(seen, ["lost, succeeded", "2"]);
 }
 
-#[tokio::test]
-async fn a_round_is_opened_once_whichever_half_of_its_commit_is_lost() {
-    let mut rig = Rig::mysql().await;
+async fn a_round_is_opened_once_whichever_half_of_its_commit_is_lost(engine: Engine) {
+    let mut rig = Rig::new(engine).await;
     let database = rig.database_proxy().await;
     let _processes = (rig.server_behind(&database).await, rig.worker().await);
     for (half, id) in [(Commit::Request, "order-1"), (Commit::Reply, "order-2")] {

@@ -4,13 +4,22 @@ use serde_json::json;
 use taskbell_tests::event_log::Event;
 
 use super::{Outage, short_leases};
+use crate::on_each_server_engine;
 use crate::proxy::Proxy;
 use crate::services::Engine;
+use crate::sql::now;
 use crate::support::faults::one_attempt;
 use crate::support::rig::{Rig, ids, max_concurrent};
 
-async fn other_apps_keep_running(outage: Outage) {
-    let shop = Rig::mysql().await;
+on_each_server_engine!(
+    an_app_whose_database_is_down_or_hangs_delays_no_other,
+    handlers_stop_while_the_database_is_away_and_work_resumes_when_it_is_back,
+    a_run_that_ends_in_a_short_outage_is_recorded_after_it,
+    an_outage_before_or_in_a_runs_transaction_costs_no_attempt,
+);
+
+async fn other_apps_keep_running(engine: Engine, outage: Outage) {
+    let shop = Rig::new(engine).await;
     let billing = shop.neighbour("billing").await;
     let database = billing.database_proxy().await;
     let section = format!("[apps.billing]\ndatabase_url = '{}'", database.url);
@@ -23,7 +32,8 @@ async fn other_apps_keep_running(outage: Outage) {
     shop.add("tick", json!({}), json!({"cronString": "* * * * * ?"})).await;
     shop.until_event(Event::Started, "tick", 3).await;
     // If one app had to wait for the other, the server would be stuck for ten seconds at a time.
-    let late = "SELECT COUNT(*) FROM TaskHistory WHERE startedAt > scheduledAt + INTERVAL 5 SECOND";
+    let late =
+        "SELECT COUNT(*) FROM TaskHistory WHERE startedAt > scheduledAt + INTERVAL '5' SECOND";
     assert_eq!(shop.sql(late).await, ["0"]);
     server.wait_for_log("will keep trying app=\"billing\"").await;
 
@@ -35,13 +45,15 @@ async fn other_apps_keep_running(outage: Outage) {
     billing.until_all_done().await;
 }
 
-#[tokio::test]
-async fn an_app_whose_database_is_down_or_hangs_delays_no_other() {
-    tokio::join!(other_apps_keep_running(Proxy::cut), other_apps_keep_running(Proxy::stall));
+async fn an_app_whose_database_is_down_or_hangs_delays_no_other(engine: Engine) {
+    tokio::join!(
+        other_apps_keep_running(engine, Proxy::cut),
+        other_apps_keep_running(engine, Proxy::stall)
+    );
 }
 
-async fn work_resumes(outage: Outage) {
-    let mut rig = short_leases(Engine::MySql).await;
+async fn work_resumes(engine: Engine, outage: Outage) {
+    let mut rig = short_leases(engine).await;
     let database = rig.database_proxy().await;
     let _processes = (rig.server_behind(&database).await, rig.worker_behind(&database).await);
     let script = json!({"do": ["effect", {"child": "ready"}, {"gate": "back"}]});
@@ -51,7 +63,8 @@ async fn work_resumes(outage: Outage) {
     outage(&database);
     rig.add_many(ids("due", 3), json!({"do": ["effect"]}), json!({})).await;
     rig.until_event(Event::Stopped, "running", rig.starts("running").len()).await;
-    rig.until("SELECT COUNT(*) FROM TaskRun WHERE wakeAt > UTC_TIMESTAMP(3)", &["0"]).await;
+    let leased = format!("SELECT COUNT(*) FROM TaskRun WHERE wakeAt > {}", now(engine));
+    rig.until(&leased, &["0"]).await;
     rig.open_gate("back");
     database.restore();
 
@@ -62,14 +75,12 @@ async fn work_resumes(outage: Outage) {
     rig.until_work_comes_by_queue().await;
 }
 
-#[tokio::test]
-async fn handlers_stop_while_the_database_is_away_and_work_resumes_when_it_is_back() {
-    tokio::join!(work_resumes(Proxy::cut), work_resumes(Proxy::stall));
+async fn handlers_stop_while_the_database_is_away_and_work_resumes_when_it_is_back(engine: Engine) {
+    tokio::join!(work_resumes(engine, Proxy::cut), work_resumes(engine, Proxy::stall));
 }
 
-#[tokio::test]
-async fn a_run_that_ends_in_a_short_outage_is_recorded_after_it() {
-    let rig = Rig { lease: "60s", ..Rig::mysql().await };
+async fn a_run_that_ends_in_a_short_outage_is_recorded_after_it(engine: Engine) {
+    let rig = Rig { lease: "60s", ..Rig::new(engine).await };
     let database = rig.database_proxy().await;
     let (_server, worker) = tokio::join!(rig.server(), rig.worker_behind(&database));
     rig.add("a", json!({"do": [{"gate": "go"}]}), json!({})).await;
@@ -83,9 +94,8 @@ async fn a_run_that_ends_in_a_short_outage_is_recorded_after_it() {
     assert_eq!(rig.history("a", "outcome").await, ["succeeded"]);
 }
 
-#[tokio::test]
-async fn an_outage_before_or_in_a_runs_transaction_costs_no_attempt() {
-    let rig = Rig { lease: "60s", ..Rig::mysql().await };
+async fn an_outage_before_or_in_a_runs_transaction_costs_no_attempt(engine: Engine) {
+    let rig = Rig { lease: "60s", ..Rig::new(engine).await };
     let database = rig.database_proxy().await;
     let (_server, worker) = tokio::join!(rig.server(), rig.worker_behind(&database));
     let steps = json!(["effect", {"child": "ready"}, {"gate": "go"}, "effect"]);

@@ -5,10 +5,20 @@ use serde_json::json;
 use taskbell_tests::event_log::Event;
 
 use super::{short_leases, with_each_lock};
+use crate::on_each_server_engine;
 use crate::process::Process;
 use crate::proxy::Commit;
 use crate::services::Engine;
 use crate::support::faults::{RUN_TRANSACTION, one_attempt};
+
+on_each_server_engine!(
+    a_worker_that_wakes_after_losing_its_runs_stops_them_and_commits_nothing,
+    a_completion_that_arrives_after_another_worker_has_the_lease_is_refused,
+    a_mutex_holder_that_wakes_does_not_free_its_successors_lock,
+    a_worker_frozen_just_before_its_commit_loses_its_row_locks_and_its_writes,
+    a_worker_frozen_just_after_its_commit_has_succeeded,
+    a_server_frozen_while_it_opens_a_round_leaves_it_to_another,
+);
 
 /// Stops the worker gracefully, so that it has reported all of its results when this returns.
 async fn stop_gracefully(mut worker: Process) {
@@ -16,9 +26,8 @@ async fn stop_gracefully(mut worker: Process) {
     assert!(worker.exit().await.success());
 }
 
-#[tokio::test]
-async fn a_worker_that_wakes_after_losing_its_runs_stops_them_and_commits_nothing() {
-    let rig = short_leases(Engine::MySql).await;
+async fn a_worker_that_wakes_after_losing_its_runs_stops_them_and_commits_nothing(engine: Engine) {
+    let rig = short_leases(engine).await;
     rig.sql(
         "CREATE TABLE Account (id int PRIMARY KEY, paid int); INSERT INTO Account VALUES (1, 0)",
     )
@@ -63,9 +72,8 @@ async fn a_worker_that_wakes_after_losing_its_runs_stops_them_and_commits_nothin
 }
 
 /// The worker's own checks have already passed, so only the database can refuse the completion.
-#[tokio::test]
-async fn a_completion_that_arrives_after_another_worker_has_the_lease_is_refused() {
-    let rig = short_leases(Engine::MySql).await;
+async fn a_completion_that_arrives_after_another_worker_has_the_lease_is_refused(engine: Engine) {
+    let rig = short_leases(engine).await;
     let database = rig.database_proxy().await;
     let (_server, slow) = tokio::join!(rig.server(), rig.worker_behind(&database));
     let script = json!({"attempts": [[{"gate": "end"}]], "do": [{"gate": "go"}]});
@@ -84,9 +92,8 @@ async fn a_completion_that_arrives_after_another_worker_has_the_lease_is_refused
     assert_eq!(rig.history("a", "attempt, outcome").await, ["1|lost", "2|succeeded"]);
 }
 
-#[tokio::test]
-async fn a_mutex_holder_that_wakes_does_not_free_its_successors_lock() {
-    with_each_lock(async |rig| {
+async fn a_mutex_holder_that_wakes_does_not_free_its_successors_lock(engine: Engine) {
+    with_each_lock(engine, async |rig| {
         let (_server, frozen) = rig.server_and_worker().await;
         let script = json!({"attempts": [[{"deaf_gate": "never"}]], "do": [{"gate": "go"}]});
         rig.add("holder", script, json!({"mutexId": "m"})).await;
@@ -109,9 +116,8 @@ async fn a_mutex_holder_that_wakes_does_not_free_its_successors_lock() {
     .await;
 }
 
-#[tokio::test]
-async fn a_worker_frozen_just_before_its_commit_loses_its_row_locks_and_its_writes() {
-    let rig = short_leases(Engine::MySql).await;
+async fn a_worker_frozen_just_before_its_commit_loses_its_row_locks_and_its_writes(engine: Engine) {
+    let rig = short_leases(engine).await;
     let database = rig.database_proxy().await;
     let (_server, frozen) = tokio::join!(rig.server(), rig.worker_behind(&database));
     let stalled = database.stall_at(Commit::Request, RUN_TRANSACTION);
@@ -128,9 +134,8 @@ async fn a_worker_frozen_just_before_its_commit_loses_its_row_locks_and_its_writ
     assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["2"]);
 }
 
-#[tokio::test]
-async fn a_worker_frozen_just_after_its_commit_has_succeeded() {
-    let rig = short_leases(Engine::MySql).await;
+async fn a_worker_frozen_just_after_its_commit_has_succeeded(engine: Engine) {
+    let rig = short_leases(engine).await;
     let database = rig.database_proxy().await;
     let (_server, frozen) = tokio::join!(rig.server(), rig.worker_behind(&database));
     let stalled = database.stall_at(Commit::Reply, RUN_TRANSACTION);
@@ -142,9 +147,8 @@ async fn a_worker_frozen_just_after_its_commit_has_succeeded() {
     assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["1"]);
 }
 
-#[tokio::test]
-async fn a_server_frozen_while_it_opens_a_round_leaves_it_to_another() {
-    let mut rig = short_leases(Engine::MySql).await;
+async fn a_server_frozen_while_it_opens_a_round_leaves_it_to_another(engine: Engine) {
+    let mut rig = short_leases(engine).await;
     let database = rig.database_proxy().await;
     let (frozen, _worker) = (rig.server_behind(&database).await, rig.worker().await);
     let stalled = database.stall_at(Commit::Request, "order-1");

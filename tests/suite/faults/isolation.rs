@@ -8,8 +8,15 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use taskbell_tests::event_log::Event;
 
+use crate::on_each_server_engine;
 use crate::services::{Engine, unique_name};
+use crate::sql::now;
 use crate::support::rig::{Rig, ids, in_seconds};
+
+on_each_server_engine!(
+    a_report_that_waits_for_a_locked_row_frees_its_limit_and_outlives_its_worker,
+    transactions_that_wait_for_a_locked_row_leave_connections_to_other_handlers,
+);
 
 /// The time allowed from a task's INSERT until it is done: a poll, two seconds, and a margin for a
 /// slow machine.
@@ -79,9 +86,10 @@ async fn a_lock_on_one_tasks_history_delays_no_other() {
     assert_eq!(rig.history("zz1", "outcome").await, ["succeeded"]);
 }
 
-#[tokio::test]
-async fn a_report_that_waits_for_a_locked_row_frees_its_limit_and_outlives_its_worker() {
-    let rig = Rig { lease: "4s", ..Rig::mysql().await };
+async fn a_report_that_waits_for_a_locked_row_frees_its_limit_and_outlives_its_worker(
+    engine: Engine,
+) {
+    let rig = Rig { lease: "4s", ..Rig::new(engine).await };
     rig.operator().await.set_limit("job", Some(1)).await.unwrap();
     let (_server, worker) = rig.server_and_worker().await;
     rig.add("locked", json!({"do": [{"gate": "go"}]}), json!({})).await;
@@ -92,15 +100,16 @@ async fn a_report_that_waits_for_a_locked_row_frees_its_limit_and_outlives_its_w
 
     drop(worker);
     let _successor = rig.worker().await;
-    rig.until("SELECT wakeAt < UTC_TIMESTAMP(3) FROM TaskRun", &["1"]).await;
+    rig.until(&format!("SELECT wakeAt < {} FROM TaskRun", now(engine)), &["1"]).await;
     user.run("COMMIT").await.unwrap();
     rig.until_task("locked", "3|1").await;
     assert_eq!(rig.history("locked", "outcome").await, ["succeeded"]);
 }
 
-#[tokio::test]
-async fn transactions_that_wait_for_a_locked_row_leave_connections_to_other_handlers() {
-    let rig = Rig::alone(Engine::MySql).await;
+async fn transactions_that_wait_for_a_locked_row_leave_connections_to_other_handlers(
+    engine: Engine,
+) {
+    let rig = Rig::alone(engine).await;
     let (_server, worker) = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "50")]));
     let writes = json!({"do": [{"gate": "go"}, "effect"]});
     rig.add("big", writes.clone(), json!({"options": {"shards": 40}})).await;

@@ -5,14 +5,21 @@ use serde_json::json;
 use taskbell_tests::event_log::Event;
 
 use super::short_leases;
+use crate::on_each_server_engine;
 use crate::proxy::{Commit, Proxy};
 use crate::services::{Engine, broker_url, eventually};
 use crate::support::faults::one_attempt;
 use crate::support::rig::{Rig, ids};
 
-#[tokio::test]
-async fn a_round_runs_although_its_server_died_before_publishing_it() {
-    let mut rig = Rig::mysql().await;
+on_each_server_engine!(
+    a_round_runs_although_its_server_died_before_publishing_it,
+    another_server_takes_over_without_missing_a_fire_time,
+    a_worker_killed_between_claim_and_handler_costs_no_attempt,
+    a_killed_workers_runs_and_mutexes_pass_to_another_even_with_the_broker_down,
+);
+
+async fn a_round_runs_although_its_server_died_before_publishing_it(engine: Engine) {
+    let mut rig = Rig::new(engine).await;
     let database = rig.database_proxy().await;
     let (server, _worker) = (rig.server_behind(&database).await, rig.worker().await);
     rig.until_work_comes_by_queue().await;
@@ -24,9 +31,8 @@ async fn a_round_runs_although_its_server_died_before_publishing_it() {
     assert_eq!(rig.history("order-1", "via, outcome").await, ["sweep|succeeded"]);
 }
 
-#[tokio::test]
-async fn another_server_takes_over_without_missing_a_fire_time() {
-    let mut rig = Rig::mysql().await;
+async fn another_server_takes_over_without_missing_a_fire_time(engine: Engine) {
+    let mut rig = Rig::new(engine).await;
     let database = rig.database_proxy().await;
     let (first, _worker) = (rig.server_behind(&database).await, rig.worker().await);
     rig.add("tick", json!({}), json!({"cronString": "* * * * * ?"})).await;
@@ -43,9 +49,8 @@ async fn another_server_takes_over_without_missing_a_fire_time() {
     }
 }
 
-#[tokio::test]
-async fn a_worker_killed_between_claim_and_handler_costs_no_attempt() {
-    let rig = short_leases(Engine::MySql).await;
+async fn a_worker_killed_between_claim_and_handler_costs_no_attempt(engine: Engine) {
+    let rig = short_leases(engine).await;
     let database = rig.database_proxy().await;
     let (_server, worker) = tokio::join!(rig.server(), rig.worker_behind(&database));
     let stalled = database.stall_at(Commit::Reply, "order-1");
@@ -60,10 +65,11 @@ async fn a_worker_killed_between_claim_and_handler_costs_no_attempt() {
     assert_eq!(rig.history("order-1", "outcome").await, ["lost", "succeeded"]);
 }
 
-#[tokio::test]
-async fn a_killed_workers_runs_and_mutexes_pass_to_another_even_with_the_broker_down() {
+async fn a_killed_workers_runs_and_mutexes_pass_to_another_even_with_the_broker_down(
+    engine: Engine,
+) {
     let broker = Proxy::to(&broker_url()).await;
-    let rig = Rig { broker_url: Some(broker.url.clone()), ..short_leases(Engine::MySql).await };
+    let rig = Rig { broker_url: Some(broker.url.clone()), ..short_leases(engine).await };
     let (_server, worker) = rig.server_and_worker().await;
     let script = json!({"attempts": [["effect", {"gate": "never"}]], "do": ["effect"]});
     for (id, mutex) in [("plain", ""), ("holder", "m")] {

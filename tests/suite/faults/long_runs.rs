@@ -7,13 +7,16 @@ use tokio::time::sleep;
 
 use super::queues::Queue;
 use super::{LEASE, short_leases, with_each_lock};
+use crate::on_each_server_engine;
 use crate::services::Engine;
 use crate::support::faults::one_attempt;
 use crate::support::rig::{Rig, ids, max_concurrent};
 
+on_each_server_engine!(blocked_threads_and_a_long_transaction_cost_no_run_its_lease);
+
 #[tokio::test]
 async fn a_handler_five_leases_long_keeps_its_run_and_its_lock_and_holds_no_message() {
-    with_each_lock(async |rig| {
+    with_each_lock(Engine::MySql, async |rig| {
         let (_server, worker) = rig.server_and_worker().await;
         rig.until_work_comes_by_queue().await;
         rig.add("long", json!({"do": [{"gate": "go"}]}), json!({"mutexId": "m"})).await;
@@ -35,9 +38,8 @@ async fn a_handler_five_leases_long_keeps_its_run_and_its_lock_and_holds_no_mess
     .await;
 }
 
-#[tokio::test]
-async fn blocked_threads_and_a_long_transaction_cost_no_run_its_lease() {
-    let rig = short_leases(Engine::MySql).await;
+async fn blocked_threads_and_a_long_transaction_cost_no_run_its_lease(engine: Engine) {
+    let rig = short_leases(engine).await;
     let _processes = rig.server_and_worker().await;
     let (wait, block) = (json!({"gate": "go"}), json!({"block": "go"}));
     rig.add("bystander", json!({"do": [wait]}), json!({"mutexId": "m"})).await;

@@ -6,11 +6,18 @@ mod outages;
 use serde_json::json;
 use taskbell_tests::event_log::Event;
 
+use crate::on_each_server_engine;
+use crate::services::Engine;
 use crate::support::rig::{Rig, in_seconds};
 
-#[tokio::test]
-async fn handlers_keep_running_while_an_alter_of_task_waits_for_longer_than_their_leases() {
-    let rig = Rig { lease: "4s", ..Rig::mysql().await };
+on_each_server_engine!(
+    handlers_keep_running_while_an_alter_of_task_waits_for_longer_than_their_leases,
+);
+
+async fn handlers_keep_running_while_an_alter_of_task_waits_for_longer_than_their_leases(
+    engine: Engine,
+) {
+    let rig = Rig { lease: "4s", ..Rig::new(engine).await };
     let _processes = rig.server_and_worker().await;
     for (id, steps) in [
         ("runs_on", json!([{"gate": "after"}])),
@@ -24,8 +31,10 @@ async fn handlers_keep_running_while_an_alter_of_task_waits_for_longer_than_thei
     }
     let mut user = rig.open_transaction("SELECT COUNT(*) FROM Task").await;
     let waiting = async {
-        let altering = "SELECT COUNT(*) FROM information_schema.PROCESSLIST \
-                        WHERE DB = DATABASE() AND INFO LIKE 'ALTER%' AND STATE LIKE '%metadata%'";
+        let altering = engine.pick("SELECT COUNT(*) FROM information_schema.PROCESSLIST \
+             WHERE DB = DATABASE() AND INFO LIKE 'ALTER%' AND STATE LIKE '%metadata%'",
+            "SELECT COUNT(*) FROM pg_stat_activity \
+             WHERE datname = current_database() AND query LIKE 'ALTER%' AND wait_event = 'relation'");
         rig.until(altering, &["1"]).await;
         rig.open_gate("during");
         // Wait for longer than the timeout of any single store operation.
@@ -34,7 +43,8 @@ async fn handlers_keep_running_while_an_alter_of_task_waits_for_longer_than_thei
         rig.until(&renewed, &["1"]).await;
         user.run("COMMIT").await.unwrap();
     };
-    tokio::join!(rig.sql("ALTER TABLE Task COMMENT 'tasks'"), waiting);
+    let alter = engine.pick("ALTER TABLE Task COMMENT 'tasks'", "ALTER TABLE Task ADD note text");
+    tokio::join!(rig.sql(alter), waiting);
 
     assert!(rig.events(Event::Stopped, "runs_on").is_empty());
     rig.open_gate("after");

@@ -7,14 +7,16 @@ mod mail;
 use serde_json::json;
 use taskbell_core::control::canary::Rollout;
 
+use crate::on_each_server_engine;
 use crate::proxy::Proxy;
 use crate::services::{Engine, broker_url, eventually, redis_url};
 use crate::support::alert_receivers::{Smtp, Webhooks};
 use crate::support::rig::{Rig, ids};
 
-#[tokio::test]
-async fn two_servers_send_each_alert_and_its_resolution_once() {
-    let (mut rig, hooks) = tokio::join!(Rig::mysql(), Webhooks::start());
+on_each_server_engine!(two_servers_send_each_alert_and_its_resolution_once);
+
+async fn two_servers_send_each_alert_and_its_resolution_once(engine: Engine) {
+    let (mut rig, hooks) = tokio::join!(Rig::new(engine), Webhooks::start());
     let smtp = Smtp::start(None, false);
     rig.top_settings = "public_url = 'https://bell.example/'".into();
     let channels = [

@@ -25,7 +25,7 @@ on_each_engine!(
 /// Returns a rig whose lease is so long that a worker needs no heartbeats.
 async fn rig(engine: Engine) -> (Rig, Transport) {
     let app_settings = format!("gateway_token = '{TOKEN}'");
-    let transport = if engine == Engine::MySql { Transport::Socket } else { Transport::Polling };
+    let transport = if engine == Engine::Sqlite { Transport::Polling } else { Transport::Socket };
     (Rig { app_settings, lease: "10m", ..Rig::new(engine).await }, transport)
 }
 
@@ -85,7 +85,7 @@ async fn each_outcome_is_recorded_as_the_sdks_would_be(engine: Engine) {
     canary.end(&run, "succeeded").await;
     rig.until("SELECT id, status FROM Task ORDER BY id", &["canary|3", "job|0", "t|4"]).await;
     canary.ok("heartbeat", json!({"stopping": true})).await;
-    rig.until("SELECT canaryVersion FROM TaskWorker WHERE stopping = 1", &["v2"]).await;
+    rig.until("SELECT canaryVersion FROM TaskWorker WHERE stopping", &["v2"]).await;
 
     rig.add("unfinished", json!({}), json!({})).await;
     let unfinished = peer.next("run").await;

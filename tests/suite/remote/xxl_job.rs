@@ -47,7 +47,7 @@ use crate::support::rig::Rig;
 static TOKEN: LazyLock<String> =
     LazyLock::new(|| format!("the shop's {} {}", unique_name(), unique_name()));
 const LIVE_WORKERS: &str =
-    "SELECT COUNT(*) FROM TaskWorker WHERE aliveUntil > heartbeatAt AND stopping = 0";
+    "SELECT COUNT(*) FROM TaskWorker WHERE aliveUntil > heartbeatAt AND NOT stopping";
 
 fn settings(executors: &str) -> String {
     format!("[apps.shop.xxl_job]\naccess_token = \"{}\"\nexecutors = '{executors}'\n", *TOKEN)

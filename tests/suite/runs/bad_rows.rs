@@ -165,6 +165,6 @@ async fn a_row_pasted_from_a_spreadsheet_runs(engine: Engine) {
 
     rig.until_task("once", "3|1").await;
     assert_eq!(rig.history("once", "type, outcome").await, ["job|succeeded"; 2]);
-    let next = "SELECT CAST(nextTriggerTime AS CHAR) FROM Task WHERE id = 'yearly'";
+    let next = "SELECT nextTriggerTime FROM Task WHERE id = 'yearly'";
     rig.until(next, &["2091-01-01 00:00:00.000"]).await;
 }

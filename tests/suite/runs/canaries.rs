@@ -38,8 +38,8 @@ async fn rows_reach_only_the_workers_of_their_version(engine: Engine) {
         let (.., worker) = groups.iter().find(|group| entry.task.starts_with(group.0)).unwrap();
         assert_eq!(entry.pid, worker.pid(), "{entry:?}");
     }
-    let versions =
-        "SELECT canaryVersion, COUNT(*) FROM TaskHistory GROUP BY canaryVersion ORDER BY 1";
+    let versions = "SELECT canaryVersion, COUNT(*) FROM TaskHistory GROUP BY canaryVersion \
+                    ORDER BY canaryVersion IS NOT NULL, 1";
     assert_eq!(rig.sql(versions).await, ["NULL|60", "v2|30", "v3|30"]);
 }
 

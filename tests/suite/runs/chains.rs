@@ -11,6 +11,7 @@ use taskbell_tests::event_log::Entry;
 use crate::on_each_engine;
 use crate::process::taskbell;
 use crate::services::{Engine, eventually};
+use crate::sql::{date_of, replace_task};
 use crate::support::rig::{Rig, column};
 
 on_each_engine!(
@@ -190,7 +191,8 @@ async fn a_backfill_runs_each_period_once_after_the_last_parent(engine: Engine) 
     rig.sql("UPDATE TaskRound SET changedAt = '2020-01-01'; DELETE FROM Task WHERE id = 'mail'")
         .await;
     rig.store().await.admin().purge_rounds(std::time::Duration::ZERO).await.unwrap();
-    let left = rig.sql("SELECT taskId, SUBSTR(scheduledAt, 1, 10) FROM TaskRound ORDER BY 1").await;
+    let day = date_of(engine, "scheduledAt");
+    let left = rig.sql(&format!("SELECT taskId, {day} FROM TaskRound ORDER BY 1")).await;
     assert_eq!(left, ["orders|2020-03-05", "refunds|2020-03-05", "report|2020-03-05"]);
 }
 
@@ -214,11 +216,8 @@ async fn a_new_or_edited_chain_runs_the_period_that_is_under_way(engine: Engine)
     rig.until("SELECT COUNT(*) FROM TaskRound WHERE pending = 'ready'", &["1"]).await;
 
     // The child's period survives the replacement of its row, and waits for the one-shot parent.
-    rig.sql(&format!(
-        "REPLACE INTO Task (id, type, options) VALUES ('report', 'job', '{}')",
-        after["options"]
-    ))
-    .await;
+    let row = format!("(id, type, options) VALUES ('report', 'job', '{}')", after["options"]);
+    rig.sql(&replace_task(engine, "report", &row)).await;
     rig.until("SELECT COUNT(nextTriggerTime) FROM Task WHERE id = 'report'", &["1"]).await;
     rig.until_chain_is_idle().await;
     assert!(rig.starts("report").is_empty());

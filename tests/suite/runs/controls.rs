@@ -123,7 +123,11 @@ async fn runs_under_a_limit_keep_their_order_and_their_cap(engine: Engine) {
     rig.until_started("holder").await;
     rig.add("first", json!({"do": [{"gate": "never"}]}), row(-60)).await;
     rig.add_many(ids("t", 1200), json!({"do": [{"gate": "never"}]}), row(-30)).await;
-    rig.until("SELECT COUNT(*) > 750, SUM(state = 'queued') FROM TaskRun", &["1|0"]).await;
+    rig.until(
+        "SELECT COUNT(*) > 750, COUNT(CASE WHEN state = 'queued' THEN 1 END) FROM TaskRun",
+        &["1|0"],
+    )
+    .await;
     rig.run_barrier_task().await;
     assert_eq!(rig.sql("SELECT COUNT(*) <= 1001 FROM TaskRun").await, ["1"]);
     rig.open_gate("go");

@@ -4,19 +4,22 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use sqlx::MySqlPool;
+use sqlx::Connection;
 use taskbell::{Client, Draft, Error, Schedule};
 
-use crate::on_each_engine;
 use crate::services::Engine;
+use crate::sql::Session;
 use crate::support::rig::Rig;
 use crate::support::shell::Shell;
+use crate::{on_each_engine, on_each_server_engine, with_connection};
 
 on_each_engine!(
     a_save_replaces_the_data_and_moves_the_time_up_to_the_bound,
     saves_during_a_run_give_one_more_and_a_later_one_starts_again,
     constant_saves_do_not_keep_the_task_from_running_and_the_last_is_not_lost,
 );
+
+on_each_server_engine!(first_saves_in_concurrent_transactions_do_not_deadlock);
 
 const HOUR: Duration = Duration::from_secs(3600);
 const BRIEF: Duration = Duration::from_millis(20);
@@ -35,7 +38,7 @@ async fn a_save_replaces_the_data_and_moves_the_time_up_to_the_bound(engine: Eng
     let client = rig.client().await;
     let save = async |n: u32, hours| {
         draft(&client, json!(n)).debounce(hours * HOUR, 3 * HOUR).save().await.unwrap();
-        let times = "CAST(nextTriggerTime AS CHAR), CAST(debounceUntil AS CHAR)";
+        let times = "nextTriggerTime, debounceUntil";
         let row = rig.sql(&format!("SELECT dataMap, {times}, status FROM Task")).await.remove(0);
         let [data, due, bound, status] = Vec::from_iter(row.split('|')).try_into().unwrap();
         assert_eq!(data, n.to_string());
@@ -95,19 +98,18 @@ async fn constant_saves_do_not_keep_the_task_from_running_and_the_last_is_not_lo
     assert_eq!(data_of_starts(&rig).last().unwrap(), last);
 }
 
-#[tokio::test]
-async fn first_saves_in_concurrent_transactions_do_not_deadlock() {
-    let rig = Rig::mysql().await;
-    let (client, pool) = (rig.client().await, MySqlPool::connect(&rig.db.url).await.unwrap());
-    let mut undone = pool.begin().await.unwrap();
-    draft(&client, json!(0)).id("undone").debounce(HOUR, HOUR).save_in(&mut undone).await.unwrap();
-    undone.rollback().await.unwrap();
-    let save = async |n: u32| {
-        let mut tx = pool.begin().await.unwrap();
-        draft(&client, json!(n)).debounce(HOUR, HOUR).save_in(&mut tx).await.unwrap();
-        tx.commit().await.unwrap();
+async fn first_saves_in_concurrent_transactions_do_not_deadlock(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let client = rig.client().await;
+    let save = async |id: &str, n: u32, commits: bool| {
+        with_connection!(&mut Session::open(&rig.db).await.unwrap(), connection => {
+            let mut tx = connection.begin().await.unwrap();
+            draft(&client, json!(n)).id(id).debounce(HOUR, HOUR).save_in(&mut tx).await.unwrap();
+            if commits { tx.commit().await } else { tx.rollback().await }.unwrap();
+        });
     };
-    join_all((0..8).map(save)).await;
+    save("undone", 0, false).await;
+    join_all((0..8).map(|n| save("a", n, true))).await;
     assert_eq!(rig.sql("SELECT id FROM Task").await, ["a"]);
 }
 

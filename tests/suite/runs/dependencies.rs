@@ -5,6 +5,7 @@ use taskbell::Schedule;
 
 use crate::on_each_engine;
 use crate::services::Engine;
+use crate::sql::date_of;
 use crate::support::rig::{Rig, ids};
 
 on_each_engine!(
@@ -184,7 +185,8 @@ async fn an_edit_of_after_is_found_by_the_poll(engine: Engine) {
     .await;
     poll().await;
     assert_eq!(rig.sql("SELECT parentId FROM TaskLink WHERE childId = 'moved'").await, ["b"]);
-    let time = "SELECT SUBSTR(nextTriggerTime, 1, 10) FROM Task WHERE id = 'timed'";
+    let time =
+        &format!("SELECT {} FROM Task WHERE id = 'timed'", date_of(engine, "nextTriggerTime"));
     assert_eq!(rig.sql(time).await, ["2098-01-01"]);
     assert_eq!(rig.sql("SELECT taskId FROM TaskRun").await, ["freed"]);
 }

@@ -7,14 +7,20 @@ use serde_json::json;
 use taskbell_core::name::digest;
 use taskbell_tests::event_log::Event;
 
+use crate::on_each_server_engine;
 use crate::proxy::Commit;
-use crate::services::eventually;
+use crate::services::{Engine, eventually};
 use crate::sql::column;
 use crate::support::rig::Rig;
 
-#[tokio::test]
-async fn rounds_open_before_they_are_due_and_none_starts_early() {
-    let rig = Rig::mysql().await;
+on_each_server_engine!(
+    rounds_open_before_they_are_due_and_none_starts_early,
+    an_edit_before_the_due_time_stops_a_run_that_was_claimed_early,
+    a_run_that_was_claimed_early_gets_the_data_as_of_its_due_time,
+);
+
+async fn rounds_open_before_they_are_due_and_none_starts_early(engine: Engine) {
+    let rig = Rig::new(engine).await;
     let _processes = rig.server_and_worker().await;
     let batches = AtomicUsize::new(0);
     // On a busy machine, a server may be too late for all of a batch.
@@ -45,8 +51,13 @@ async fn rounds_open_before_they_are_due_and_none_starts_early() {
 
 /// Commits `edit` after a worker has claimed the task `t` early, and waits until `outcome` returns
 /// `expected`. Returns the data of each start.
-async fn edit_a_claimed_task(edit: &str, outcome: &str, expected: &str) -> Vec<String> {
-    let rig = Rig::mysql().await;
+async fn edit_a_claimed_task(
+    engine: Engine,
+    edit: &str,
+    outcome: &str,
+    expected: &str,
+) -> Vec<String> {
+    let rig = Rig::new(engine).await;
     rig.add("t", json!({}), json!({"cronString": "* * * * * ?"})).await;
     let store = rig.store().await;
     eventually("the round has opened", async || {
@@ -56,8 +67,9 @@ async fn edit_a_claimed_task(edit: &str, outcome: &str, expected: &str) -> Vec<S
     .await;
     // A worker cannot tell this from a round that is due in a moment.
     let due = "'2080-01-01 00:00:00.000'";
+    let planned = rig.sql("SELECT nextTriggerTime FROM Task").await.concat();
     rig.sql(&format!(
-        "UPDATE Task SET schedulePlan = REPLACE(schedulePlan, nextTriggerTime, {due}), \
+        "UPDATE Task SET schedulePlan = REPLACE(schedulePlan, '{planned}', {due}), \
          nextTriggerTime = {due}; UPDATE TaskRun SET scheduledAt = {due}, earlyOptions = '{}'",
         digest(&[""])
     ))
@@ -73,8 +85,7 @@ async fn edit_a_claimed_task(edit: &str, outcome: &str, expected: &str) -> Vec<S
     rig.starts("t").into_iter().map(|start| start.data).collect()
 }
 
-#[tokio::test]
-async fn an_edit_before_the_due_time_stops_a_run_that_was_claimed_early() {
+async fn an_edit_before_the_due_time_stops_a_run_that_was_claimed_early(engine: Engine) {
     for edit in [
         "UPDATE Task SET status = 2",
         "UPDATE Task SET nextTriggerTime = '2081-01-01 00:00:00'",
@@ -84,16 +95,16 @@ async fn an_edit_before_the_due_time_stops_a_run_that_was_claimed_early() {
         r#"INSERT INTO TaskControl (kind, name, value) VALUES ('hold', '', '{"kind": "hold"}')"#,
     ] {
         let starts =
-            edit_a_claimed_task(edit, "SELECT state, attempt FROM TaskRun", "held|0").await;
+            edit_a_claimed_task(engine, edit, "SELECT state, attempt FROM TaskRun", "held|0").await;
         assert_eq!(starts, [""; 0], "{edit}");
     }
-    let starts = edit_a_claimed_task("DELETE FROM Task", "SELECT COUNT(*) FROM TaskRun", "0").await;
+    let starts =
+        edit_a_claimed_task(engine, "DELETE FROM Task", "SELECT COUNT(*) FROM TaskRun", "0").await;
     assert_eq!(starts, [""; 0]);
 }
 
-#[tokio::test]
-async fn a_run_that_was_claimed_early_gets_the_data_as_of_its_due_time() {
+async fn a_run_that_was_claimed_early_gets_the_data_as_of_its_due_time(engine: Engine) {
     let ended = "SELECT attempt, outcome FROM TaskHistory WHERE outcome <> 'skipped'";
     let edit = r#"UPDATE Task SET dataMap = '{"do": []}'"#;
-    assert_eq!(edit_a_claimed_task(edit, ended, "1|succeeded").await, [r#"{"do": []}"#]);
+    assert_eq!(edit_a_claimed_task(engine, edit, ended, "1|succeeded").await, [r#"{"do": []}"#]);
 }

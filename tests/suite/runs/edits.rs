@@ -3,10 +3,10 @@
 use serde_json::json;
 use taskbell_tests::event_log::Event;
 
-use crate::on_each_engine;
 use crate::services::Engine;
-use crate::sql::Session;
+use crate::sql::{Session, replace_task};
 use crate::support::rig::{Rig, column, in_seconds, max_concurrent};
+use crate::{on_each_engine, on_each_server_engine};
 
 const FAR: &str = "2098-01-01 00:00:00.000";
 
@@ -24,6 +24,8 @@ on_each_engine!(
     a_task_inserted_after_a_delete_waits_for_the_old_handler,
     a_handler_may_edit_its_own_task,
 );
+
+on_each_server_engine!(rows_that_a_user_holds_locked_delay_no_others);
 
 fn gated() -> serde_json::Value {
     json!({"do": [{"gate": "go"}]})
@@ -159,7 +161,7 @@ async fn deleting_a_task_cancels_its_handler_and_drops_its_runs(engine: Engine) 
     let rig = Rig::new(engine).await;
     let _processes = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "1")]));
     let empty_the_table =
-        if engine == Engine::MySql { "TRUNCATE Task" } else { "DELETE FROM Task" };
+        if engine == Engine::Sqlite { "DELETE FROM Task" } else { "TRUNCATE Task" };
     for (id, removal) in [("a", "DELETE FROM Task WHERE id = 'a'"), ("b", empty_the_table)] {
         rig.add(id, gated(), json!({"options": {"shards": 3}})).await;
         rig.until_started(id).await;
@@ -172,20 +174,21 @@ async fn deleting_a_task_cancels_its_handler_and_drops_its_runs(engine: Engine) 
 }
 
 async fn a_task_that_replaces_another_waits_for_the_old_handler(engine: Engine) {
-    a_new_row_waits_for_the_old_handler(engine, "REPLACE").await;
+    a_new_row_waits_for_the_old_handler(engine, |row| replace_task(engine, "a", row)).await;
 }
 
 async fn a_task_inserted_after_a_delete_waits_for_the_old_handler(engine: Engine) {
-    a_new_row_waits_for_the_old_handler(engine, "DELETE FROM Task; INSERT").await;
+    let edit = |row: &str| format!("BEGIN; DELETE FROM Task; COMMIT; INSERT INTO Task {row}");
+    a_new_row_waits_for_the_old_handler(engine, edit).await;
 }
 
-async fn a_new_row_waits_for_the_old_handler(engine: Engine, verb: &str) {
+async fn a_new_row_waits_for_the_old_handler(engine: Engine, edit: impl Fn(&str) -> String) {
     let rig = Rig::new(engine).await;
     let _processes = tokio::join!(rig.server_and_worker(), rig.worker());
     rig.add("a", json!({"do": [{"block": "go"}, "effect"]}), json!({"round": 7})).await;
     rig.until_started("a").await;
-    let row = r#"INTO Task (id, type, dataMap) VALUES ('a', 'job', '{"do":["effect"]}')"#;
-    rig.sql(&format!("{verb} {row}")).await;
+    let row = r#"(id, type, dataMap) VALUES ('a', 'job', '{"do":["effect"]}')"#;
+    rig.sql(&edit(row)).await;
     rig.run_barrier_task().await;
     assert_eq!(rig.starts("a").len(), 1);
     rig.open_gate("go");
@@ -215,9 +218,8 @@ async fn a_handler_may_edit_its_own_task(engine: Engine) {
     rig.until("SELECT outcome FROM TaskHistory", &["succeeded"; 2]).await;
 }
 
-#[tokio::test]
-async fn rows_that_a_user_holds_locked_delay_no_others() {
-    let rig = Rig::mysql().await;
+async fn rows_that_a_user_holds_locked_delay_no_others(engine: Engine) {
+    let rig = Rig::new(engine).await;
     let _processes = rig.server_and_worker().await;
     rig.add("running", gated(), json!({})).await;
     rig.until_started("running").await;
@@ -225,7 +227,7 @@ async fn rows_that_a_user_holds_locked_delay_no_others() {
     let mut user = Session::open(&rig.db).await.unwrap();
     let due = in_seconds(1);
     let hold = format!(
-        "UPDATE Task SET nextTriggerTime = '{due}' WHERE id = 'due'; BEGIN; \
+        "BEGIN; UPDATE Task SET nextTriggerTime = '{due}' WHERE id = 'due'; COMMIT; BEGIN; \
          SELECT id FROM Task WHERE id = 'due' FOR UPDATE; SELECT id FROM Task WHERE id = 'running' FOR UPDATE"
     );
     user.run(&hold).await.unwrap();

@@ -9,6 +9,7 @@ use serde_json::json;
 use taskbell_tests::event_log::Event;
 
 use self::hand_over::waiters_share_one_acquisition;
+use crate::on_each_server_engine;
 use crate::services::{Engine, redis_url, zookeeper_url};
 use crate::support::rig::{Rig, ids, max_concurrent};
 
@@ -25,6 +26,7 @@ macro_rules! with_each_lock {
             with_each_lock!(@test $case, redis, MySql, Some(redis_url()));
             with_each_lock!(@test $case, zookeeper, MySql, Some(zookeeper_url()));
             with_each_lock!(@test $case, mysql_table, MySql, None);
+            with_each_lock!(@test $case, postgres_table, Postgres, None);
             with_each_lock!(@test $case, sqlite_table, Sqlite, None);
         }
     )+};
@@ -79,8 +81,8 @@ async fn waiting_takes_no_slot_and_no_attempt(rig: Rig) {
     assert!(order.contains(&"urgent".to_owned()), "{order:?}");
 }
 
-async fn apps_share_a_mutex(shop: Rig) {
-    let billing = shop.neighbour("billing").await;
+async fn apps_share_a_mutex(shop: Rig, other: Engine) {
+    let billing = shop.neighbour_on(other, "billing").await;
     let _server = shop.server_with(&billing.app_section()).await;
     let _workers = tokio::join!(shop.worker(), billing.worker());
     shop.add("holder", json!({"do": [{"gate": "go"}]}), json!({"mutexId": "m"})).await;
@@ -96,12 +98,13 @@ async fn apps_share_a_mutex(shop: Rig) {
     assert_eq!(max_concurrent(&event_log, |_| true), 1);
 }
 
-#[tokio::test]
-async fn apps_share_a_mutex_in_redis() {
-    apps_share_a_mutex(Rig::mysql().await).await;
+on_each_server_engine!(apps_share_a_mutex_in_redis);
+
+async fn apps_share_a_mutex_in_redis(engine: Engine) {
+    apps_share_a_mutex(Rig::mysql().await, engine).await;
 }
 
 #[tokio::test]
 async fn apps_share_a_mutex_in_zookeeper() {
-    apps_share_a_mutex(rig_with(Engine::MySql, Some(zookeeper_url())).await).await;
+    apps_share_a_mutex(rig_with(Engine::MySql, Some(zookeeper_url())).await, Engine::MySql).await;
 }

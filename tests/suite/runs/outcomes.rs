@@ -4,18 +4,22 @@ use jiff::SignedDuration;
 use serde_json::json;
 use taskbell_tests::event_log::Event;
 
-use crate::on_each_engine;
 use crate::services::Engine;
+use crate::sql::sleep;
 use crate::support::rig::{Rig, in_seconds};
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(
     failures_are_retried_with_a_doubling_backoff,
     a_run_fails_when_its_attempts_are_used_up,
     a_snooze_costs_no_attempt_and_giving_up_ends_the_run,
     a_panic_fails_only_its_attempt,
+    a_nul_in_an_error_or_in_output_harms_nothing,
     a_timeout_cancels_the_handler_and_then_drops_it,
     a_handlers_writes_commit_with_its_completion_or_not_at_all,
 );
+
+on_each_server_engine!(a_timeout_ends_a_query_that_the_handler_left_running);
 
 async fn failures_are_retried_with_a_doubling_backoff(engine: Engine) {
     let rig = Rig::new(engine).await;
@@ -86,6 +90,20 @@ async fn a_panic_fails_only_its_attempt(engine: Engine) {
     assert_eq!(rig.history("bystander", "outcome").await, ["succeeded"]);
 }
 
+async fn a_nul_in_an_error_or_in_output_harms_nothing(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let _processes = rig.server_and_worker().await;
+    let first = json!(["effect", {"log": "a\0b"}, {"fail": "c\0d"}]);
+    rig.add("a", json!({"attempts": [first], "do": ["effect", {"output": "e\0f"}]}), json!({}))
+        .await;
+    rig.until_task("a", "3|1").await;
+    let stored = if engine == Engine::Postgres { '\u{fffd}' } else { '\0' };
+    let history = rig.history("a", "outcome, error, output").await;
+    assert!(history[0].starts_with(&format!("failed|c{stored}d|")), "{history:?}");
+    assert_eq!(history[1..], [format!("succeeded|NULL|e{stored}f")]);
+    assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["2"]);
+}
+
 async fn a_timeout_cancels_the_handler_and_then_drops_it(engine: Engine) {
     let rig = Rig::new(engine).await;
     let _processes = rig.server_and_worker().await;
@@ -128,16 +146,16 @@ async fn a_handler_that_turns_autocommit_on_does_not_complete_its_run() {
     assert_eq!(rig.sql("SELECT task, attempt FROM Effect").await, ["a|2"]);
 }
 
-#[tokio::test]
-async fn a_timeout_ends_a_query_that_the_handler_left_running() {
-    let rig = Rig::mysql().await;
+async fn a_timeout_ends_a_query_that_the_handler_left_running(engine: Engine) {
+    let rig = Rig::new(engine).await;
     let _processes = rig.server_and_worker().await;
     rig.sql(
         "CREATE TABLE Account (id int PRIMARY KEY, balance int); INSERT INTO Account VALUES (1, 0)",
     )
     .await;
     let pay = json!({"sql": "UPDATE Account SET balance = balance + 1"});
-    let script = json!({"attempts": [[pay, {"sql": "SELECT SLEEP(600)"}]], "do": [pay]});
+    let endless = format!("SELECT {}", sleep(engine, 600.0));
+    let script = json!({"attempts": [[pay, {"sql": endless}]], "do": [pay]});
     rig.add("a", script, json!({"options": {"timeout": "2s"}})).await;
     rig.until_task("a", "3|1").await;
     assert_eq!(rig.history("a", "outcome").await, ["timed_out", "succeeded"]);

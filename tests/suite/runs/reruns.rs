@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use taskbell::{Context, Outcome, ShardResult, Stop, Task, Worker};
 
-use crate::on_each_engine;
 use crate::services::Engine;
 use crate::support::rig::Rig;
 use crate::support::shell::Shell;
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(each_shard_resumes_from_its_checkpoint, status_0_resumes_a_failed_task);
+
+on_each_server_engine!(a_round_handler_resumes_from_its_own_checkpoint_and_no_other);
 
 /// Commits a row of `Effect` with each checkpoint up to `count`, and then fails.
 fn fails_at(count: u32) -> Value {
@@ -134,9 +136,8 @@ async fn after(log: Arc<Log>, cx: Context, _: Job, results: Vec<ShardResult>) ->
     part(&log, &cx, &format!("after {}", results.len())).await
 }
 
-#[tokio::test]
-async fn a_round_handler_resumes_from_its_own_checkpoint_and_no_other() {
-    let (rig, log) = (Rig::mysql().await, Arc::<Log>::default());
+async fn a_round_handler_resumes_from_its_own_checkpoint_and_no_other(engine: Engine) {
+    let (rig, log) = (Rig::new(engine).await, Arc::<Log>::default());
     let (_server, client) = (rig.server().await, rig.client().await);
     let worker = Worker::builder(client.clone(), log.clone()).handle(shard);
     let worker = worker.before_round(before).after_round(after).build().unwrap();

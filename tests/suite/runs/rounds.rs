@@ -9,10 +9,10 @@ use taskbell_core::time;
 use taskbell_tests::event_log::Event;
 use taskbell_tests::machine::take_exclusive;
 
-use crate::on_each_engine;
 use crate::services::{Database, Engine};
 use crate::sql::sql;
 use crate::support::rig::{Rig, column, ids, in_seconds, max_concurrent};
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(
     a_plain_insert_runs_once_and_is_recorded,
@@ -20,8 +20,12 @@ on_each_engine!(
     cron_rounds_are_consecutive_and_none_is_early,
     rounds_of_a_slow_task_never_overlap,
     missed_fire_times_follow_the_misfire_policy,
-    columns_can_be_kept_in_another_zone,
     higher_priorities_run_first,
+);
+
+on_each_server_engine!(
+    three_servers_and_three_workers_complete_10_000_tasks_once_each_by_queue,
+    a_database_server_needs_no_broker_or_lock_service,
 );
 
 async fn a_plain_insert_runs_once_and_is_recorded(engine: Engine) {
@@ -116,6 +120,9 @@ async fn missed_fire_times_follow_the_misfire_policy(engine: Engine) {
     assert_eq!(rig.sql(skipped).await, expected);
 }
 
+// PostgreSQL's columns hold instants, and have no zone.
+taskbell_tests::on_engines!(columns_can_be_kept_in_another_zone, mysql: MySql, sqlite: Sqlite);
+
 async fn columns_can_be_kept_in_another_zone(engine: Engine) {
     const EAST: Offset = Offset::constant(8);
     let mut rig = Rig::on(Database::empty(engine).await, EAST).await;
@@ -153,11 +160,10 @@ async fn higher_priorities_run_first(engine: Engine) {
     assert_eq!(order, ["first", "p9", "p3", "p2", "p1", "p-3", "last"]);
 }
 
-#[tokio::test]
-async fn three_servers_and_three_workers_complete_10_000_tasks_once_each_by_queue() {
+async fn three_servers_and_three_workers_complete_10_000_tasks_once_each_by_queue(engine: Engine) {
     // If other tests starved the broker of CPU, workers would correctly fall back to the sweep.
     take_exclusive().await;
-    let rig = Rig::mysql().await;
+    let rig = Rig::new(engine).await;
     let _processes = tokio::join!(rig.server_and_worker(), rig.worker(), rig.worker());
     let _more_servers = (rig.server().await, rig.server().await);
     rig.run_barrier_task().await;
@@ -176,9 +182,8 @@ async fn three_servers_and_three_workers_complete_10_000_tasks_once_each_by_queu
     assert!(by_queue.parse::<u32>().unwrap() >= 9900, "only {by_queue} came by queue");
 }
 
-#[tokio::test]
-async fn mysql_needs_no_broker_or_lock_service() {
-    let mut rig = Rig::mysql().await;
+async fn a_database_server_needs_no_broker_or_lock_service(engine: Engine) {
+    let mut rig = Rig::new(engine).await;
     rig.broker_url = None;
     rig.lock_url = None;
     let _processes = tokio::join!(rig.server_and_worker(), rig.worker());

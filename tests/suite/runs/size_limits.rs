@@ -7,10 +7,10 @@ use taskbell::{Draft, Error, Schedule};
 use taskbell_core::limits::*;
 use taskbell_core::log::CUT_MARK;
 
-use crate::on_each_engine;
 use crate::services::Engine;
 use crate::sql::try_sql;
 use crate::support::rig::Rig;
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(
     the_table_refuses_what_is_too_long,
@@ -18,6 +18,8 @@ on_each_engine!(
     the_history_keeps_a_part_of_long_text,
     a_round_may_have_the_maximum_number_of_shards,
 );
+
+on_each_server_engine!(the_sdk_saves_up_to_each_limit_and_names_the_one_exceeded);
 
 const JSON_COLUMNS: [&str; 3] = ["dataMap", "contextMap", "options"];
 
@@ -123,9 +125,8 @@ async fn a_round_may_have_the_maximum_number_of_shards(engine: Engine) {
     rig.until("SELECT COUNT(*), MAX(shard) FROM TaskRun", &["10000|9999"]).await;
 }
 
-#[tokio::test]
-async fn the_sdk_saves_up_to_each_limit_and_names_the_one_exceeded() {
-    let rig = Rig::mysql().await;
+async fn the_sdk_saves_up_to_each_limit_and_names_the_one_exceeded(engine: Engine) {
+    let rig = Rig::new(engine).await;
     let client = rig.client().await;
     let raw = |json| RawValue::from_string(json).unwrap();
     let with = |data| client.schedule_raw("job", raw(data), Schedule::now());

@@ -11,9 +11,9 @@ use serde_json::json;
 use taskbell::{Context, Outcome, Stop, Task, Worker};
 
 use self::flow::{add, effects, set_calls, with_worker};
-use crate::on_each_engine;
 use crate::services::Engine;
 use crate::support::rig::Rig;
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(
     writes_and_values_commit_together_and_only_once,
@@ -26,6 +26,8 @@ on_each_engine!(
     a_run_that_was_taken_back_stores_nothing,
     an_attempt_starts_again_if_the_database_has_lost_one_of_its_commits,
 );
+
+on_each_server_engine!(the_handlers_around_a_round_keep_their_steps_in_a_rerun);
 
 async fn writes_and_values_commit_together_and_only_once(engine: Engine) {
     let rig = Rig::new(engine).await;
@@ -264,8 +266,7 @@ async fn a_dropped_step_commits_none_of_its_writes(engine: Engine) {
     .await;
 }
 
-#[tokio::test]
-async fn the_handlers_around_a_round_keep_their_steps_in_a_rerun() {
+async fn the_handlers_around_a_round_keep_their_steps_in_a_rerun(engine: Engine) {
     #[derive(Serialize, Deserialize)]
     struct Job {}
     impl Task for Job {
@@ -278,7 +279,7 @@ async fn the_handlers_around_a_round_keep_their_steps_in_a_rerun() {
         };
         cx.step_once("call", work).await.map(drop)
     }
-    let (rig, calls) = (Rig::mysql().await, Arc::<Mutex<_>>::default());
+    let (rig, calls) = (Rig::new(engine).await, Arc::<Mutex<_>>::default());
     let (_server, client) = (rig.server().await, rig.client().await);
     let worker = Worker::builder(client.clone(), calls.clone())
         .handle(async |_, cx: Context, _: Job| match cx.round() {

@@ -5,10 +5,10 @@ use serde_json::json;
 use taskbell::WorkerState;
 use taskbell_tests::event_log::Event;
 
-use crate::on_each_engine;
 use crate::process::Process;
 use crate::services::Engine;
 use crate::support::rig::Rig;
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(
     strategies_spread_shards_over_the_workers_that_are_alive_at_each_round,
@@ -18,6 +18,8 @@ on_each_engine!(
     a_new_time_does_not_withdraw_a_round_that_has_a_checkpoint,
     a_graceful_stop_moves_only_waiting_shards_when_failover_is_off,
 );
+
+on_each_server_engine!(a_worker_that_has_lost_its_run_saves_no_checkpoint);
 
 /// Returns the live workers' pids, in the order of their ids.
 async fn pids(rig: &Rig) -> Vec<u32> {
@@ -139,9 +141,8 @@ async fn the_next_attempt_resumes_from_the_checkpoint(engine: Engine) {
     assert_eq!(rig.sql(effects).await, ["1|2", "2|3", "3|1"]);
 }
 
-#[tokio::test]
-async fn a_worker_that_has_lost_its_run_saves_no_checkpoint() {
-    let rig = Rig::mysql().await;
+async fn a_worker_that_has_lost_its_run_saves_no_checkpoint(engine: Engine) {
+    let rig = Rig::new(engine).await;
     let _processes = rig.server_and_worker().await;
     let script = json!({"attempts": [[{"count_to": 1}, {"block": "go"}, {"count_to": 9}]]});
     rig.add("a", script, json!({})).await;

@@ -239,6 +239,8 @@ async fn dataflow_fetches_once_or_until_nothing_is_left(engine: Engine) {
         let insert = "INSERT INTO Effect (task) VALUES ('batch')";
         if let Ok(mut tx) = cx.transaction::<sqlx::MySql>().await {
             sqlx::query(insert).execute(&mut *tx).await?;
+        } else if let Ok(mut tx) = cx.transaction::<sqlx::Postgres>().await {
+            sqlx::query(insert).persistent(false).execute(&mut *tx).await?;
         } else {
             sqlx::query(insert).execute(&mut *cx.transaction::<sqlx::Sqlite>().await?).await?;
         }

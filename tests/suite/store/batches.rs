@@ -79,9 +79,12 @@ async fn a_batch_with_special_characters_keeps_each_rows_values(engine: Engine) 
     let texts = ["'", "\\", "\\'); --", "?", "\"", "\n.", "订😀", "/*", "%_", "x'00'", "; NULL"];
     for (number, text) in texts.iter().cycle().take(120).enumerate() {
         let columns = json!({"round": number, "nextTriggerTime": in_seconds(-1 - number as i64)});
-        // These runs finish in their handler's transaction, under the handler's `sql_mode`.
-        let mode = "SET sql_mode = 'NO_BACKSLASH_ESCAPES,ANSI_QUOTES'";
-        let sql = if engine == Engine::MySql { mode } else { "SELECT 1" };
+        // These runs finish in their handler's transaction, under the handler's settings.
+        let sql = match engine {
+            Engine::MySql => "SET sql_mode = 'NO_BACKSLASH_ESCAPES,ANSI_QUOTES'",
+            Engine::Postgres => "SET LOCAL standard_conforming_strings = off",
+            Engine::Sqlite => "SELECT 1",
+        };
         let steps = if number % 4 == 0 { json!([{"sql": sql}]) } else { json!([]) };
         rig.add(&format!("{number}{text}"), json!({"do": steps, "text": text}), columns).await;
     }
@@ -89,9 +92,12 @@ async fn a_batch_with_special_characters_keeps_each_rows_values(engine: Engine) 
     rig.until("SELECT COUNT(*) FROM TaskRun", &["120"]).await;
     let _worker = rig.worker_with(&[("TEST_SLOTS", "200")]).await;
     rig.until_all_done().await;
-    let matching = "SELECT COUNT(DISTINCT h.roundId), COUNT(DISTINCT h.fencingToken) \
-        FROM Task AS t JOIN TaskHistory AS h ON HEX(h.taskId) = HEX(t.id) \
-        WHERE HEX(h.data) = HEX(t.dataMap) AND t.round = h.round + 1 AND h.attempt = 1 \
-        AND h.scheduledAt = t.nextTriggerTime AND h.outcome = 'succeeded'";
-    assert_eq!(rig.sql(matching).await, ["120|120"]);
+    let exact = if engine == Engine::Postgres { "" } else { "HEX" };
+    let matching = format!(
+        "SELECT COUNT(DISTINCT h.roundId), COUNT(DISTINCT h.fencingToken) \
+         FROM Task AS t JOIN TaskHistory AS h ON {exact}(h.taskId) = {exact}(t.id) \
+         WHERE {exact}(h.data) = {exact}(t.dataMap) AND t.round = h.round + 1 AND h.attempt = 1 \
+         AND h.scheduledAt = t.nextTriggerTime AND h.outcome = 'succeeded'"
+    );
+    assert_eq!(rig.sql(&matching).await, ["120|120"]);
 }

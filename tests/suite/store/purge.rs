@@ -5,16 +5,18 @@ use std::time::Duration;
 use jiff::tz::Offset;
 use serde_json::json;
 
-use crate::on_each_engine;
 use crate::services::{Database, Engine};
 use crate::sql::Session;
 use crate::support::rig::{Rig, ids, in_seconds};
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(
     two_servers_purge_the_history_after_30_days,
     a_purge_stops_at_recent_rows_but_not_at_those_from_the_future,
     only_one_shot_tasks_that_are_long_done_are_deleted,
 );
+
+on_each_server_engine!(a_task_that_is_being_revived_stays_and_holds_up_no_other);
 
 const DAY: i64 = 86_400;
 const A_DAY: Duration = Duration::from_secs(DAY as u64);
@@ -90,9 +92,8 @@ async fn only_one_shot_tasks_that_are_long_done_are_deleted(engine: Engine) {
     assert_eq!(rig.sql(HISTORY).await, ["late|1", "spent0|1"]);
 }
 
-#[tokio::test]
-async fn a_task_that_is_being_revived_stays_and_holds_up_no_other() {
-    let rig = Rig::mysql().await;
+async fn a_task_that_is_being_revived_stays_and_holds_up_no_other(engine: Engine) {
+    let rig = Rig::new(engine).await;
     add_done(&rig, "revived", 2 * DAY).await;
     add_done(&rig, "spent", 2 * DAY).await;
     let (store, mut user) = (rig.store().await, Session::open(&rig.db).await.unwrap());

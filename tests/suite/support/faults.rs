@@ -28,7 +28,7 @@ impl Rig {
     /// Starts a proxy to the database. TLS is off, so that the proxy can see a COMMIT.
     pub async fn database_proxy(&self) -> Proxy {
         let mut url = Url::parse(&self.db.url).unwrap();
-        url.set_query(Some("ssl-mode=disabled"));
+        url.set_query(Some(self.db.engine().pick("ssl-mode=disabled", "sslmode=disable")));
         Proxy::to(url.as_str()).await
     }
 

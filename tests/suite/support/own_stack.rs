@@ -5,6 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use taskbell_tests::proxy::Proxy;
+use taskbell_tests::services::{Database, Engine};
 use taskbell_tests::{machine, stack};
 use tempfile::TempDir;
 
@@ -42,6 +43,12 @@ impl OwnStack {
         let mut urls = BufReader::new(supervisor.stdout.take().unwrap()).lines();
         let urls = services.map(|_| urls.next().expect("`scripts/stack up` failed").unwrap());
         (Self { supervisor, folder }, urls)
+    }
+
+    /// Starts a database server whose clock can jump, and returns an empty database on it.
+    pub fn with_clock(engine: Engine) -> (Self, Database) {
+        let (stack, [url]) = Self::start(&["--clock"], [engine.pick("mysql", "postgres")]);
+        (stack, Database::at(url + engine.pick("/shop", "")))
     }
 
     /// Runs a `scripts/stack` command and returns its output.

@@ -66,12 +66,16 @@ impl Rig {
 
     /// Creates another app in the same namespace, which writes to the same event log.
     pub async fn neighbour(&self, app: &str) -> Self {
+        self.neighbour_on(self.db.engine(), app).await
+    }
+
+    pub async fn neighbour_on(&self, engine: Engine, app: &str) -> Self {
         Self {
             app: app.into(),
             namespace: self.namespace.clone(),
             lock_url: self.lock_url.clone(),
             folder: self.folder.clone(),
-            ..Self::mysql().await
+            ..Self::new(engine).await
         }
     }
 

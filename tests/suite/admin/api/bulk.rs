@@ -4,16 +4,22 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::on_each_engine;
 use crate::services::{Engine, eventually};
 use crate::sql::Session;
 use crate::support::api::{Api, each};
 use crate::support::rig::{Rig, ids, in_seconds};
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(
     every_failed_task_is_rerun_once_even_if_it_fails_again,
     a_paced_action_survives_a_restart_and_can_be_stopped,
     retry_now_starts_a_waiting_retry_and_adds_no_round,
+);
+
+on_each_server_engine!(
+    a_locked_or_protected_row_holds_up_no_other_task,
+    a_batch_that_times_out_on_a_lock_is_tried_again_and_refuses_no_task,
+    so_do_resumed_tasks_even_among_others_that_have_no_worker,
 );
 
 async fn start(api: &Api, body: Value) -> String {
@@ -135,11 +141,20 @@ async fn a_paced_action_survives_a_restart_and_can_be_stopped(engine: Engine) {
     assert!(why["sentence"].as_str().unwrap().contains("token:admin paused it"), "{why}");
 }
 
-#[tokio::test]
-async fn a_locked_or_protected_row_holds_up_no_other_task() {
-    let rig = Rig::mysql().await.with_accounts();
+/// Creates a user's table `Note`, with a row whose foreign key names the task.
+async fn add_note(rig: &Rig, task: &str, on_delete: &str) {
+    let collation = rig.db.engine().pick("CHARSET utf8mb4 COLLATE utf8mb4_bin", "");
+    rig.sql(&format!(
+        "CREATE TABLE Note (id int PRIMARY KEY, task varchar(256) {collation}, \
+         FOREIGN KEY (task) REFERENCES Task (id) {on_delete}); INSERT INTO Note VALUES (1, '{task}')"
+    ))
+    .await;
+}
+
+async fn a_locked_or_protected_row_holds_up_no_other_task(engine: Engine) {
+    let rig = Rig::new(engine).await.with_accounts();
     rig.add_many(ids("a", 30), Value::Null, json!({"status": 3})).await;
-    rig.sql("CREATE TABLE Note (task varchar(256) COLLATE utf8mb4_bin, FOREIGN KEY (task) REFERENCES Task (id)) CHARSET utf8mb4; INSERT INTO Note VALUES ('a15')").await;
+    add_note(&rig, "a15", "").await;
     let (_server, api) = rig.api().await;
     let mut user = Session::open(&rig.db).await.unwrap();
     user.run("BEGIN; SELECT id FROM Task WHERE id = 'a0' FOR UPDATE").await.unwrap();
@@ -151,11 +166,10 @@ async fn a_locked_or_protected_row_holds_up_no_other_task() {
     assert!(api.read(&path).await["refusals"]["a15"].as_str().unwrap().contains("foreign key"));
 }
 
-#[tokio::test]
-async fn a_batch_that_times_out_on_a_lock_is_tried_again_and_refuses_no_task() {
-    let rig = Rig::mysql().await.with_accounts();
+async fn a_batch_that_times_out_on_a_lock_is_tried_again_and_refuses_no_task(engine: Engine) {
+    let rig = Rig::new(engine).await.with_accounts();
     rig.add_many(ids("a", 30), Value::Null, json!({"status": 3})).await;
-    rig.sql("CREATE TABLE Note (id int PRIMARY KEY, task varchar(256) COLLATE utf8mb4_bin, FOREIGN KEY (task) REFERENCES Task (id) ON DELETE CASCADE) CHARSET utf8mb4; INSERT INTO Note VALUES (1, 'a15')").await;
+    add_note(&rig, "a15", "ON DELETE CASCADE").await;
     let (server, api) = rig.api().await;
     let mut user = rig.open_transaction("SELECT * FROM Note WHERE id = 1 FOR UPDATE").await;
     let path = start(&api, json!({"action": "delete", "filter": {}})).await;
@@ -174,9 +188,8 @@ async fn reruns_wait_for_the_workers_so_that_live_work_is_not_queued_behind_them
     waits_for_the_workers(&rig, &api, "rerun").await;
 }
 
-#[tokio::test]
-async fn so_do_resumed_tasks_even_among_others_that_have_no_worker() {
-    let rig = Rig::mysql().await.with_accounts();
+async fn so_do_resumed_tasks_even_among_others_that_have_no_worker(engine: Engine) {
+    let rig = Rig::new(engine).await.with_accounts();
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
     rig.add_many(ids("order", 300), json!({"do": [{"gate": "go"}]}), json!({"status": 2})).await;
     rig.sql("UPDATE Task SET type = 'unserved' WHERE id LIKE '%5'").await;

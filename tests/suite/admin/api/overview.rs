@@ -2,16 +2,18 @@
 
 use serde_json::{Value, json};
 
-use crate::on_each_engine;
 use crate::services::{Engine, eventually};
-use crate::sql::Session;
+use crate::sql::{Session, refusing_trigger};
 use crate::support::api::{Api, each};
 use crate::support::rig::{Rig, ids, in_seconds};
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(
     a_failing_type_is_named_while_it_is_retried,
     a_failed_round_is_named_until_it_is_mended
 );
+
+on_each_server_engine!(why_names_who_stopped_a_task_and_tells_a_locked_row_from_a_refused_write);
 
 /// Waits until the overview has these issues, each as its kind and its count.
 async fn until_issues(api: &Api, expected: &[&str]) -> Value {
@@ -106,9 +108,8 @@ async fn a_failed_round_is_named_until_it_is_mended(engine: Engine) {
     until_issues(&api, &[]).await;
 }
 
-#[tokio::test]
-async fn why_names_who_stopped_a_task_and_tells_a_locked_row_from_a_refused_write() {
-    let rig = Rig::mysql().await.with_accounts();
+async fn why_names_who_stopped_a_task_and_tells_a_locked_row_from_a_refused_write(engine: Engine) {
+    let rig = Rig::new(engine).await.with_accounts();
     rig.add_many(ids("a", 3), json!({}), json!({"nextTriggerTime": "2090-01-01"})).await;
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
     let says = async |id: &str, words: &str| {
@@ -130,7 +131,7 @@ async fn why_names_who_stopped_a_task_and_tells_a_locked_row_from_a_refused_writ
     says("a1", "token:root set the hold").await;
 
     rig.sql(&format!("UPDATE Task SET nextTriggerTime = '{}'", in_seconds(-60))).await;
-    rig.sql("CREATE TRIGGER refuse BEFORE UPDATE ON Task FOR EACH ROW IF NEW.id = 'a2' THEN SIGNAL SQLSTATE '45000'; END IF").await;
+    rig.sql(&refusing_trigger(engine, "NEW.id = 'a2'")).await;
     let mut user = Session::open(&rig.db).await.unwrap();
     user.run("BEGIN; SELECT id FROM Task WHERE id = 'a1' FOR UPDATE").await.unwrap();
     api.delete("hold?type=job").await.expect(204);

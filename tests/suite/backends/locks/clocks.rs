@@ -4,14 +4,16 @@ use std::slice::from_ref;
 use std::time::Instant;
 
 use super::{Rig, SHORT, Service, Table, is_refused, mutex_name, take, wait_for};
-use crate::services::{Database, eventually};
+use crate::on_each_server_engine;
+use crate::services::{Engine, eventually};
 use crate::support::own_redis::OwnRedis;
 use crate::support::own_stack::OwnStack;
 
-#[tokio::test]
-async fn a_lock_in_the_table_keeps_its_ttl_when_the_clock_jumps() {
-    let (stack, [url]) = OwnStack::start(&["--clock"], ["mysql"]);
-    let table = Table(Database::at(format!("{url}/shop")));
+on_each_server_engine!(a_lock_in_the_table_keeps_its_ttl_when_the_clock_jumps);
+
+async fn a_lock_in_the_table_keeps_its_ttl_when_the_clock_jumps(engine: Engine) {
+    let (stack, db) = OwnStack::with_clock(engine);
+    let table = Table(db);
     taskbell_migrations::migrate(&table.0.url, None).await.unwrap();
     a_lock_keeps_its_ttl(table, async |seconds| stack.jump_clock(seconds).await).await;
 }

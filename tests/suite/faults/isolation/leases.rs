@@ -7,12 +7,20 @@ use taskbell_backends::store::{Claimant, Offer};
 use taskbell_core::rules::{Ending, Report};
 use taskbell_core::run::{Lease, RunKey};
 
+use crate::on_each_server_engine;
 use crate::proxy::Commit;
+use crate::services::Engine;
 use crate::support::rig::Rig;
 
-#[tokio::test]
-async fn a_locked_task_with_many_lost_shards_does_not_keep_other_runs_from_recovering() {
-    let rig = Rig { lease: "4s", ..Rig::mysql().await };
+on_each_server_engine!(
+    a_locked_task_with_many_lost_shards_does_not_keep_other_runs_from_recovering,
+    a_worker_that_freezes_in_a_transaction_locks_no_other_workers_run,
+);
+
+async fn a_locked_task_with_many_lost_shards_does_not_keep_other_runs_from_recovering(
+    engine: Engine,
+) {
+    let rig = Rig { lease: "4s", ..Rig::new(engine).await };
     let (_server, worker) = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "400")]));
     let hangs_once = json!({"attempts": [[{"sleep": 600_000}]]});
     rig.add("big", hangs_once.clone(), json!({"options": {"shards": 300}, "priority": 4})).await;
@@ -22,16 +30,15 @@ async fn a_locked_task_with_many_lost_shards_does_not_keep_other_runs_from_recov
     drop(worker);
     let _successor = rig.worker().await;
     rig.until_task("other", "3|1").await;
-    let waited = rig.history("other", "TIMESTAMPDIFF(SECOND, startedAt, endedAt) < 20").await;
+    let waited = rig.history("other", "endedAt < startedAt + INTERVAL '20' SECOND").await;
     assert_eq!(waited, ["1", "1"]);
 
     user.run("COMMIT").await.unwrap();
     rig.until_all_done().await;
 }
 
-#[tokio::test]
-async fn a_worker_that_freezes_in_a_transaction_locks_no_other_workers_run() {
-    let mut rig = Rig::mysql().await;
+async fn a_worker_that_freezes_in_a_transaction_locks_no_other_workers_run(engine: Engine) {
+    let mut rig = Rig::new(engine).await;
     let _processes = rig.server_and_worker().await;
     rig.add("order-1", json!({"do": [{"gate": "go"}]}), json!({})).await;
     rig.until_started("order-1").await;
@@ -62,7 +69,7 @@ async fn a_worker_that_freezes_in_a_transaction_locks_no_other_workers_run() {
         };
         let watching = async {
             stalled.await;
-            let before = rig.sql("SELECT CAST(wakeAt AS CHAR) FROM TaskRun").await.concat();
+            let before = rig.sql("SELECT wakeAt FROM TaskRun").await.concat();
             rig.until(&format!("SELECT wakeAt > '{before}' FROM TaskRun"), &["1"]).await;
         };
         tokio::select! {

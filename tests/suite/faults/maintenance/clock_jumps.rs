@@ -4,19 +4,24 @@ use jiff::tz::Offset;
 use serde_json::json;
 use taskbell_tests::event_log::Event;
 
-use crate::services::Database;
+use crate::on_each_server_engine;
+use crate::services::Engine;
 use crate::support::own_stack::OwnStack;
 use crate::support::rig::Rig;
 
-async fn with_own_clock() -> (OwnStack, Rig) {
-    let (stack, [url]) = OwnStack::start(&["--clock"], ["mysql"]);
-    let rig = Rig::on(Database::at(format!("{url}/shop")), Offset::UTC).await;
+on_each_server_engine!(
+    healthy_runs_and_workers_are_left_alone_when_the_clock_jumps_forward,
+    a_dead_workers_runs_start_elsewhere_within_seconds_when_the_clock_jumps_back,
+);
+
+async fn with_own_clock(engine: Engine) -> (OwnStack, Rig) {
+    let (stack, db) = OwnStack::with_clock(engine);
+    let rig = Rig::on(db, Offset::UTC).await;
     (stack, Rig { lease: "4s", ..rig })
 }
 
-#[tokio::test]
-async fn healthy_runs_and_workers_are_left_alone_when_the_clock_jumps_forward() {
-    let (stack, rig) = with_own_clock().await;
+async fn healthy_runs_and_workers_are_left_alone_when_the_clock_jumps_forward(engine: Engine) {
+    let (stack, rig) = with_own_clock(engine).await;
     let (server, _worker) = rig.server_and_worker().await;
     let waits = json!({"do": ["effect", {"gate": "go"}]});
     rig.add("plain", waits.clone(), json!({})).await;
@@ -34,9 +39,10 @@ async fn healthy_runs_and_workers_are_left_alone_when_the_clock_jumps_forward() 
     server.wait_for_log("the database's clock has jumped forward").await;
 }
 
-#[tokio::test]
-async fn a_dead_workers_runs_start_elsewhere_within_seconds_when_the_clock_jumps_back() {
-    let (stack, rig) = with_own_clock().await;
+async fn a_dead_workers_runs_start_elsewhere_within_seconds_when_the_clock_jumps_back(
+    engine: Engine,
+) {
+    let (stack, rig) = with_own_clock(engine).await;
     let (server, worker) = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "1")]));
     let pinned = json!({"options": {"shards": 2, "strategy": "average"}});
     rig.add("a", json!({"do": [{"gate": "go"}]}), pinned).await;

@@ -4,9 +4,17 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use taskbell_tests::event_log::Event;
 
+use crate::on_each_server_engine;
 use crate::proxy::{Commit, Proxy};
-use crate::services::redis_url;
+use crate::services::{Engine, redis_url};
+use crate::sql::now;
 use crate::support::rig::Rig;
+
+on_each_server_engine!(
+    five_outages_of_the_database_do_not_fail_a_long_run_although_its_leases_expire,
+    a_handler_that_ends_in_an_outage_longer_than_its_lease_does_not_run_again,
+    a_run_starts_although_the_reply_with_its_fencing_token_is_lost,
+);
 
 /// Cuts `service` off during each of five attempts, until the worker has stopped the handler and
 /// `meanwhile` has returned. The sixth attempt must still start.
@@ -32,18 +40,18 @@ async fn five_outages_of_redis_do_not_fail_a_long_run() {
     outlast_five_outages(&rig, &redis, async || ()).await;
 }
 
-#[tokio::test]
-async fn five_outages_of_the_database_do_not_fail_a_long_run_although_its_leases_expire() {
-    let rig = Rig { lease: "2s", ..Rig::mysql().await };
+async fn five_outages_of_the_database_do_not_fail_a_long_run_although_its_leases_expire(
+    engine: Engine,
+) {
+    let rig = Rig { lease: "2s", ..Rig::new(engine).await };
     let database = rig.database_proxy().await;
     let _processes = tokio::join!(rig.server(), rig.worker_behind(&database));
     let leased = "SELECT COUNT(*) FROM TaskRun WHERE state = 'leased'";
     outlast_five_outages(&rig, &database, async || rig.until(leased, &["0"]).await).await;
 }
 
-#[tokio::test]
-async fn a_handler_that_ends_in_an_outage_longer_than_its_lease_does_not_run_again() {
-    let mut rig = Rig { lease: "4s", ..Rig::mysql().await };
+async fn a_handler_that_ends_in_an_outage_longer_than_its_lease_does_not_run_again(engine: Engine) {
+    let mut rig = Rig { lease: "4s", ..Rig::new(engine).await };
     let (of_server, of_worker) = (rig.database_proxy().await, rig.database_proxy().await);
     let (server, _worker) =
         (rig.server_behind(&of_server).await, rig.worker_behind(&of_worker).await);
@@ -52,7 +60,7 @@ async fn a_handler_that_ends_in_an_outage_longer_than_its_lease_does_not_run_aga
     of_server.cut();
     of_worker.cut();
     rig.open_gate("go");
-    rig.until("SELECT wakeAt < UTC_TIMESTAMP(3) FROM TaskRun", &["1"]).await;
+    rig.until(&format!("SELECT wakeAt < {} FROM TaskRun", now(engine)), &["1"]).await;
     // The server reconnects before the worker.
     of_server.restore();
     server.wait_for_log("can expire leases again").await;
@@ -61,13 +69,12 @@ async fn a_handler_that_ends_in_an_outage_longer_than_its_lease_does_not_run_aga
     assert_eq!(rig.history("a", "outcome").await, ["succeeded"]);
 }
 
-#[tokio::test]
-async fn a_run_starts_although_the_reply_with_its_fencing_token_is_lost() {
+async fn a_run_starts_although_the_reply_with_its_fencing_token_is_lost(engine: Engine) {
     for half in [Commit::Request, Commit::Reply] {
-        let rig = Rig::mysql().await;
+        let rig = Rig::new(engine).await;
         let database = rig.database_proxy().await;
         let _processes = tokio::join!(rig.server(), rig.worker_behind(&database));
-        let stalled = database.stall_at(half, "SET token = ?");
+        let stalled = database.stall_at(half, "SET token = ");
         rig.add("a", json!({}), json!({"mutexId": "m", "options": {"failover": false}})).await;
         stalled.await;
         database.cut();

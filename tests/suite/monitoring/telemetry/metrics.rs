@@ -3,6 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
+use crate::on_each_server_engine;
 use crate::process::Process;
 use crate::proxy::Proxy;
 use crate::services::{Engine, eventually};
@@ -12,9 +13,13 @@ use crate::support::command_worker;
 use crate::support::metrics::{scrape, until};
 use crate::support::rig::{Rig, in_seconds};
 
-#[tokio::test]
-async fn a_server_and_a_worker_count_what_happens() {
-    let mut rig = Rig::mysql().await;
+on_each_server_engine!(
+    a_server_and_a_worker_count_what_happens,
+    a_due_task_that_cannot_be_opened_is_overdue,
+);
+
+async fn a_server_and_a_worker_count_what_happens(engine: Engine) {
+    let mut rig = Rig::new(engine).await;
     rig.lease = "4s";
     let handlers = "[handlers.job]\ncommand = ['sh', '-c', 'until [ -e go ]; do sleep 0.1; done']
         [handlers.bad]\ncommand = ['false']\nmax_attempts = 2\nbackoff = '10ms'";
@@ -120,9 +125,8 @@ async fn outages_show_and_a_database_that_hangs_holds_up_no_scrape() {
     until(&server, &healthy).await;
 }
 
-#[tokio::test]
-async fn a_due_task_that_cannot_be_opened_is_overdue() {
-    let rig = Rig::mysql().await;
+async fn a_due_task_that_cannot_be_opened_is_overdue(engine: Engine) {
+    let rig = Rig::new(engine).await;
     rig.add("late", Value::Null, json!({"nextTriggerTime": in_seconds(-600)})).await;
     let mut user = Session::open(&rig.db).await.unwrap();
     user.run("BEGIN; SELECT id FROM Task FOR UPDATE").await.unwrap();

@@ -5,13 +5,13 @@ mod locks;
 use serde_json::{Value, json};
 
 use super::rig;
-use crate::on_each_engine;
 use crate::process::Process;
 use crate::services::{Database, Engine};
-use crate::sql::Session;
+use crate::sql::{Session, replace_task};
 use crate::store::grants::Account;
 use crate::support::gateway_client::GatewayClient;
 use crate::support::rig::Rig;
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(
     a_committed_mark_decides_how_the_run_ended,
@@ -19,6 +19,8 @@ on_each_engine!(
     a_handler_may_delete_its_own_task,
     a_marked_before_round_handler_runs_once_and_the_after_round_one_gets_every_result,
 );
+
+on_each_server_engine!(a_mark_is_refused_in_a_copy_of_the_database);
 
 struct Setup {
     rig: Rig,
@@ -51,11 +53,18 @@ impl Setup {
     /// Runs the named statement, and returns whether it changed a row.
     async fn write(&mut self, name: &str, run: &Value, value: &str) -> bool {
         let changed = match self.statements["engine"].as_str().unwrap() {
-            "mysql" => "ROW_COUNT()",
-            _ => "changes()",
+            "mysql" => "; SELECT ROW_COUNT()",
+            "postgres" => " RETURNING 1",
+            _ => "; SELECT changes()",
         };
         let sql = with_values(&self.statements[name], run, value);
-        self.sql(&format!("{sql}; SELECT {changed}")).await == ["1"]
+        self.sql(&format!("{sql}{changed}")).await == ["1"]
+    }
+
+    /// Begins a transaction that a server can find and end.
+    async fn begin(&mut self, run: &Value) {
+        let begin = with_values(&self.statements["begin"], run, "");
+        self.sql(&format!("BEGIN; {begin}")).await;
     }
 
     /// Writes the mark in a transaction of its own, which `end` ends.
@@ -132,21 +141,22 @@ async fn a_committed_mark_decides_how_the_run_ended(engine: Engine) {
 
 async fn a_mark_fails_once_the_run_is_no_longer_held(engine: Engine) {
     let mut setup = Setup::new(engine, "10m", json!({"slots": 8})).await;
+    let replace = replace_task(engine, "replaced", "(id, type) VALUES ('replaced', 'other')");
     for (id, edit, state) in [
         ("deleted", "DELETE FROM Task", "cancelled"),
-        ("replaced", "REPLACE INTO Task (id, type) VALUES ('replaced', 'other')", "cancelled"),
+        ("replaced", replace.as_str(), "cancelled"),
         ("moved", "UPDATE TaskRun SET token = token + 1 WHERE taskId = 'moved'", "lost"),
         ("unlocked", "UPDATE TaskRun SET lockOwner = NULL WHERE taskId = 'unlocked'", "held"),
     ] {
         let run = setup.start(id, json!({"mutexId": id})).await;
         // On MySQL, this gives the transaction a snapshot from before the edit.
-        if engine == Engine::MySql {
+        if engine != Engine::Sqlite {
             setup.sql("BEGIN; SELECT COUNT(*) FROM Task").await;
         }
         setup.rig.sql(edit).await;
         assert!(!setup.write("complete", &run, "NULL").await, "{id}");
         assert!(!setup.write("checkpoint", &run, "'1'").await, "{id}");
-        if engine == Engine::MySql {
+        if engine != Engine::Sqlite {
             setup.sql("ROLLBACK").await;
         }
         assert_eq!(setup.check(&run).await["state"], state, "{id}");
@@ -216,22 +226,29 @@ async fn the_documented_grants_allow_a_mark() {
     let run = setup.start("t", json!({})).await;
     let account = Account::create(&setup.rig.db, &["service"]).await;
     setup.session = Session::open(&Database::at(account.url.clone())).await.unwrap();
-    setup.write("begin", &run, "NULL").await;
+    setup.begin(&run).await;
     assert!(setup.complete(&run, "COMMIT").await);
     account.remove(&setup.rig.db).await;
 }
 
-#[tokio::test]
-async fn a_mark_is_refused_in_a_copy_of_the_database() {
-    let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
+async fn a_mark_is_refused_in_a_copy_of_the_database(engine: Engine) {
+    let mut setup = Setup::new(engine, "10m", json!({})).await;
     let run = setup.start("t", json!({})).await;
-    let original = setup.sql("SELECT DATABASE()").await.concat();
-    let copy = Rig::mysql().await;
+    let copying = if engine == Engine::MySql {
+        let original = setup.sql("SELECT DATABASE()").await.concat();
+        format!(
+            "INSERT INTO Task (id, type, openRound) SELECT id, type, openRound FROM {original}.Task; \
+             INSERT INTO TaskRun SELECT * FROM {original}.TaskRun"
+        )
+    } else {
+        let row = setup.sql("SELECT to_json(TaskRun) FROM TaskRun").await.concat();
+        format!(
+            "INSERT INTO TaskRun SELECT * FROM json_populate_record(NULL::TaskRun, '{row}'); \
+             INSERT INTO Task (id, type, openRound) SELECT taskId, type, roundId FROM TaskRun"
+        )
+    };
+    let copy = Rig::new(engine).await;
     setup.session = Session::open(&copy.db).await.unwrap();
-    let copying = format!(
-        "INSERT INTO Task (id, type, openRound) SELECT id, type, openRound FROM {original}.Task; \
-         INSERT INTO TaskRun SELECT * FROM {original}.TaskRun"
-    );
     setup.sql(&copying).await;
     assert!(!setup.complete(&run, "COMMIT").await);
     setup.statements = setup.check(&run).await["statements"].clone();

@@ -4,6 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::rig;
+use crate::on_each_server_engine;
 use crate::process::Process;
 use crate::proxy::Proxy;
 use crate::services::{Engine, eventually, redis_url, zookeeper_url};
@@ -11,8 +12,16 @@ use crate::support::gateway_client::{GatewayClient, Transport, refusal, reg};
 use crate::support::rig::Rig;
 use crate::support::shell::Shell;
 
-async fn a_worker_keeps_its_run_and_mutex_across_servers(lock_url: Option<String>) {
-    let rig = Rig { lock_url, ..rig(Engine::MySql).await.0 };
+on_each_server_engine!(
+    a_reconnecting_worker_keeps_its_lock_in_the_table,
+    a_takeover_does_not_wait_for_a_log_that_is_locked,
+    a_takeover_does_not_wait_for_a_log_that_fails_to_be_read,
+    a_server_that_cannot_take_over_a_step_records_nothing_for_it,
+    a_server_that_loses_the_database_disconnects_its_workers_in_time,
+);
+
+async fn a_worker_keeps_its_run_and_mutex_across_servers(engine: Engine, lock_url: Option<String>) {
+    let rig = Rig { lock_url, ..rig(engine).await.0 };
     let (first, second) = (rig.server().await, rig.server().await);
     let (mut peer, _) = GatewayClient::working(&first, Transport::Socket, json!({})).await;
     rig.add("held", json!({}), json!({"mutexId": "m"})).await;
@@ -42,7 +51,7 @@ async fn a_worker_keeps_its_run_and_mutex_across_servers(lock_url: Option<String
         sessions.push(peer);
     }
     assert_eq!(peer.next("error").await["code"], "no_session");
-    let expiry = "SELECT CAST(wakeAt AS CHAR) FROM TaskRun WHERE taskId = 'held'";
+    let expiry = "SELECT wakeAt FROM TaskRun WHERE taskId = 'held'";
     let taken_over = rig.sql(expiry).await;
     eventually("the lease is renewed", async || (rig.sql(expiry).await > taken_over).then_some(()))
         .await;
@@ -58,26 +67,26 @@ async fn a_worker_keeps_its_run_and_mutex_across_servers(lock_url: Option<String
 
 #[tokio::test]
 async fn a_reconnecting_worker_keeps_its_lock_in_redis() {
-    a_worker_keeps_its_run_and_mutex_across_servers(Some(redis_url())).await;
+    a_worker_keeps_its_run_and_mutex_across_servers(Engine::MySql, Some(redis_url())).await;
 }
 
 #[tokio::test]
 async fn a_reconnecting_worker_keeps_its_lock_in_zookeeper() {
-    a_worker_keeps_its_run_and_mutex_across_servers(Some(zookeeper_url())).await;
+    a_worker_keeps_its_run_and_mutex_across_servers(Engine::MySql, Some(zookeeper_url())).await;
 }
 
-#[tokio::test]
-async fn a_reconnecting_worker_keeps_its_lock_in_the_table() {
-    a_worker_keeps_its_run_and_mutex_across_servers(None).await;
+async fn a_reconnecting_worker_keeps_its_lock_in_the_table(engine: Engine) {
+    a_worker_keeps_its_run_and_mutex_across_servers(engine, None).await;
 }
 
 /// `fault` makes `TaskLog` unreadable until `repair`. Meanwhile each of `kills` ends a read of it.
 async fn a_run_and_its_log_outlast_a_takeover(
+    engine: Engine,
     [fault, repair]: [&str; 2],
     kills: &[&str],
     warning: Option<&str>,
 ) {
-    let (rig, transport) = rig(Engine::MySql).await;
+    let (rig, transport) = rig(engine).await;
     let (first, second) = tokio::join!(rig.server(), rig.server());
     let (mut peer, _) = GatewayClient::working(&first, transport, json!({})).await;
     rig.add("t", json!({}), json!({})).await;
@@ -94,12 +103,16 @@ async fn a_run_and_its_log_outlast_a_takeover(
     peer.ok("log", json!({"run_id": run["run_id"], "lines": lines[1000..]})).await;
     let mut killed = Vec::new();
     for kill in kills {
-        let readers = "SELECT id FROM information_schema.PROCESSLIST \
-                       WHERE db = DATABASE() AND info LIKE 'SELECT endsAt%'";
+        let readers = engine.pick(
+            "SELECT id FROM information_schema.PROCESSLIST \
+             WHERE db = DATABASE() AND info LIKE 'SELECT endsAt%'",
+            "SELECT pid FROM pg_stat_activity WHERE datname = current_database() \
+             AND wait_event = 'relation' AND query LIKE '%SELECT endsAt%'",
+        );
         let kill_next = async || {
             let reader = rig.sql(readers).await.into_iter().find(|id| !killed.contains(id))?;
             // A read that has timed out may be gone by now.
-            user.run(&format!("{kill} {reader}")).await.ok().map(|_| reader)
+            user.run(&kill.replace("ID", &reader)).await.ok().map(|_| reader)
         };
         let reader = eventually("it reads the log's end", kill_next).await;
         killed.push(reader);
@@ -116,22 +129,24 @@ async fn a_run_and_its_log_outlast_a_takeover(
     assert!(without_times.eq(&lines), "{log}");
 }
 
-#[tokio::test]
-async fn a_takeover_does_not_wait_for_a_log_that_is_locked() {
-    let (lock, kills) =
-        (["LOCK TABLES TaskLog WRITE", "UNLOCK TABLES"], ["KILL CONNECTION", "KILL QUERY"]);
-    a_run_and_its_log_outlast_a_takeover(lock, &kills, None).await;
+async fn a_takeover_does_not_wait_for_a_log_that_is_locked(engine: Engine) {
+    let lock =
+        engine.pick(["LOCK TABLES TaskLog WRITE", "UNLOCK TABLES"], ["LOCK TaskLog", "COMMIT"]);
+    let kills = engine.pick(
+        ["KILL CONNECTION ID", "KILL QUERY ID"],
+        ["SELECT pg_terminate_backend(ID)", "SELECT pg_cancel_backend(ID)"],
+    );
+    a_run_and_its_log_outlast_a_takeover(engine, lock, &kills, None).await;
 }
 
-#[tokio::test]
-async fn a_takeover_does_not_wait_for_a_log_that_fails_to_be_read() {
-    let rename = ["RENAME TABLE TaskLog TO Moved", "RENAME TABLE Moved TO TaskLog"];
-    a_run_and_its_log_outlast_a_takeover(rename, &[], Some("cannot store logs")).await;
+async fn a_takeover_does_not_wait_for_a_log_that_fails_to_be_read(engine: Engine) {
+    let rename =
+        ["ALTER TABLE TaskLog RENAME TO Moved; COMMIT", "ALTER TABLE Moved RENAME TO TaskLog"];
+    a_run_and_its_log_outlast_a_takeover(engine, rename, &[], Some("cannot store logs")).await;
 }
 
-#[tokio::test]
-async fn a_server_that_cannot_take_over_a_step_records_nothing_for_it() {
-    let (rig, transport) = rig(Engine::MySql).await;
+async fn a_server_that_cannot_take_over_a_step_records_nothing_for_it(engine: Engine) {
+    let (rig, transport) = rig(engine).await;
     let (first, second) = tokio::join!(rig.server(), rig.server());
     let types = json!([{"type": "job", "after_round": true}]);
     let (mut peer, _) = GatewayClient::working(&first, transport, json!({"types": types})).await;
@@ -191,9 +206,8 @@ async fn runs_that_a_heartbeat_does_not_list_are_lost() {
     assert_eq!(reply["runs"], json!({}));
 }
 
-#[tokio::test]
-async fn a_server_that_loses_the_database_disconnects_its_workers_in_time() {
-    let rig = Rig { lease: "6s", ..rig(Engine::MySql).await.0 };
+async fn a_server_that_loses_the_database_disconnects_its_workers_in_time(engine: Engine) {
+    let rig = Rig { lease: "6s", ..rig(engine).await.0 };
     let (second, proxy) = tokio::join!(rig.server(), Proxy::to(&rig.db.url));
     let path = rig.folder.join("proxied.toml");
     let settings = std::fs::read_to_string(rig.configure("")).unwrap();

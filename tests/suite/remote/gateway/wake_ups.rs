@@ -4,9 +4,13 @@ use reqwest::StatusCode;
 use serde_json::json;
 
 use super::rig;
+use crate::on_each_server_engine;
 use crate::services::{DEADLINE, Engine};
+use crate::sql::replace_task;
 use crate::support::api::Api;
 use crate::support::gateway_client::{GatewayClient, TOKEN, sign};
+
+on_each_server_engine!(a_replaced_task_starts_as_soon_as_the_old_run_has_ended);
 
 #[tokio::test]
 async fn a_wake_up_with_the_right_proof_makes_a_server_poll() {
@@ -35,9 +39,8 @@ async fn a_wake_up_with_the_right_proof_makes_a_server_poll() {
     tokio::time::timeout(DEADLINE, waking).await.unwrap();
 }
 
-#[tokio::test]
-async fn a_replaced_task_starts_as_soon_as_the_old_run_has_ended() {
-    let (mut rig, transport) = rig(Engine::MySql).await;
+async fn a_replaced_task_starts_as_soon_as_the_old_run_has_ended(engine: Engine) {
+    let (mut rig, transport) = rig(engine).await;
     rig.top_settings = "poll_interval = '60s'".into();
     rig.add("t", json!(0), json!({})).await;
     let server = rig.server().await;
@@ -47,10 +50,8 @@ async fn a_replaced_task_starts_as_soon_as_the_old_run_has_ended() {
     // Polls alone would need longer for these than the test waits.
     let replacing = async {
         for data in 1..=3 {
-            rig.sql(&format!(
-                "REPLACE INTO Task (id, type, dataMap) VALUES ('t', 'job', '{data}')"
-            ))
-            .await;
+            let row = format!("(id, type, dataMap) VALUES ('t', 'job', '{data}')");
+            rig.sql(&replace_task(engine, "t", &row)).await;
             peer.end(&run, "succeeded").await;
             run = peer.next("run").await;
             assert_eq!(run["data"], data);

@@ -7,6 +7,7 @@ use taskbell::{Calendar, Error, Rollout, Scope};
 use super::{FAR, refusal};
 use crate::on_each_engine;
 use crate::services::Engine;
+use crate::sql::replace_task;
 use crate::support::rig::{Rig, ids, in_seconds};
 use crate::support::shell::Shell;
 
@@ -157,8 +158,8 @@ async fn a_task_that_reuses_an_id_does_not_inherit_its_history(engine: Engine) {
     rig.add("a", script, json!({"nextTriggerTime": then, "options": {"shards": 2}})).await;
     rig.until_task("a", "4|1").await;
 
-    rig.sql(&format!("REPLACE INTO Task (id, type, nextTriggerTime) VALUES ('a', 'job', '{FAR}')"))
-        .await;
+    let row = format!("(id, type, nextTriggerTime) VALUES ('a', 'job', '{FAR}')");
+    rig.sql(&replace_task(engine, "a", &row)).await;
     let shown = shell.ok("task show a").await;
     assert!(!shown.contains("old fault") && shown.contains("a deleted task"), "{shown}");
     assert_eq!(shell.json("task why a").await["last_round_failed"], false);

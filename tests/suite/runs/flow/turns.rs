@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 use taskbell_backends::store::Dispatcher;
 
 use super::gate;
-use crate::on_each_engine;
 use crate::services::{Engine, eventually};
 use crate::support::rig::{Rig, ids, in_seconds};
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(
     a_small_group_does_not_wait_for_a_large_one,
@@ -16,6 +16,8 @@ on_each_engine!(
     many_groups_all_run_once_beside_groups_with_nothing_due,
     a_task_opens_before_the_waiters_of_a_mutex_that_are_ahead_of_it,
 );
+
+on_each_server_engine!(a_groups_backlog_waits_for_a_canarys_fallback_only_once);
 
 const ONE_SLOT: &[(&str, &str)] = &[("TEST_SLOTS", "1")];
 const QUEUED: &str = "SELECT COUNT(*) FROM TaskRun WHERE state = 'queued'";
@@ -137,9 +139,8 @@ async fn a_round_that_waits_for_its_turn_misfires(engine: Engine) {
         .await;
 }
 
-#[tokio::test]
-async fn a_groups_backlog_waits_for_a_canarys_fallback_only_once() {
-    let mut rig = Rig::mysql().await;
+async fn a_groups_backlog_waits_for_a_canarys_fallback_only_once(engine: Engine) {
+    let mut rig = Rig::new(engine).await;
     rig.top_settings = "canary_fallback = '3s'".into();
     let _processes = rig.server_and_worker().await;
     rig.add_many(ids("t", 700), json!({}), json!({"groupId": "g", "canaryVersion": "v2"})).await;

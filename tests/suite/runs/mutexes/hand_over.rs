@@ -9,14 +9,17 @@ use taskbell_core::name::Name;
 use taskbell_core::rules::{Ending, Report};
 use taskbell_core::worker::Registration;
 
-use crate::on_each_engine;
 use crate::services::Engine;
+use crate::sql::{sleep, trigger};
 use crate::support::rig::{Rig, ids, max_concurrent};
+use crate::{on_each_engine, on_each_server_engine};
 
 const NOTE_OWNER: &str =
     "INSERT INTO Effect (task) SELECT lockOwner FROM TaskRun WHERE lockOwner > ''";
 
 on_each_engine!(only_a_holder_that_is_recorded_passes_it_to_a_waiter_that_may_start);
+
+on_each_server_engine!(a_handover_that_commits_late_loses_no_run);
 
 pub async fn waiters_share_one_acquisition(rig: Rig) {
     let _processes = rig.server_and_worker().await;
@@ -47,16 +50,13 @@ async fn a_lock_that_was_held_for_long_is_released_for_other_apps() {
     assert_eq!(rig.sql("SELECT COUNT(*), COUNT(DISTINCT task) FROM Effect").await, ["3|3"]);
 }
 
-#[tokio::test]
-async fn a_handover_that_commits_late_loses_no_run() {
-    let rig = Rig::mysql().await;
+async fn a_handover_that_commits_late_loses_no_run(engine: Engine) {
+    let rig = Rig::new(engine).await;
     // Only a handover takes a parked run straight to a lease. The first one is slow.
-    rig.sql(
-        "CREATE TRIGGER slow AFTER UPDATE ON TaskRun FOR EACH ROW \
-         IF OLD.state = 'parked' AND NEW.state = 'leased' AND NOT EXISTS (SELECT 1 FROM Effect) \
-         THEN INSERT INTO Effect (task) VALUES (SLEEP(1.5)); END IF",
-    )
-    .await;
+    let is_first =
+        "OLD.state = 'parked' AND NEW.state = 'leased' AND NOT EXISTS (SELECT 1 FROM Effect)";
+    let slow = format!("INSERT INTO Effect (task) VALUES ({})", sleep(engine, 1.5));
+    rig.sql(&trigger(engine, "AFTER UPDATE ON TaskRun", is_first, &slow)).await;
     let _processes = rig.server_and_worker().await;
     rig.add("holder", json!({"do": [{"gate": "go"}]}), json!({"mutexId": "m"})).await;
     rig.until_started("holder").await;

@@ -4,12 +4,13 @@ use serde_json::{Value, json};
 use taskbell_tests::event_log::Event;
 
 use super::rig_with;
-use crate::on_each_engine;
 use crate::proxy::Proxy;
 use crate::services::Engine;
+use crate::sql::now;
 use crate::support::own_redis::OwnRedis;
 use crate::support::own_stack::OwnStack;
 use crate::support::rig::{Rig, max_concurrent};
+use crate::{on_each_engine, on_each_server_engine};
 
 /// A script whose first attempt ignores cancellation and runs until it is dropped.
 fn ignores_cancel() -> Value {
@@ -156,6 +157,8 @@ async fn a_zookeeper_that_was_wiped_grants_nothing_that_is_held() {
 
 on_each_engine!(an_app_knows_its_holder_without_the_lock);
 
+on_each_server_engine!(table_locks_that_were_restored_grant_nothing_that_is_held);
+
 async fn an_app_knows_its_holder_without_the_lock(engine: Engine) {
     let rig = rig_with(engine, None).await;
     let _processes = tokio::join!(rig.server(), rig.worker());
@@ -170,21 +173,23 @@ async fn an_app_knows_its_holder_without_the_lock(engine: Engine) {
 
 /// Simulates restoring a dump from before the holder's task was added, which has neither its run
 /// nor its lock.
-#[tokio::test]
-async fn table_locks_that_were_restored_grant_nothing_that_is_held() {
-    let rig = rig_with(Engine::MySql, None).await;
+async fn table_locks_that_were_restored_grant_nothing_that_is_held(engine: Engine) {
+    let rig = rig_with(engine, None).await;
     let _processes = tokio::join!(rig.server(), rig.worker());
     rig.add("holder", ignores_cancel(), json!({"mutexId": "m"})).await;
     rig.until_started("holder").await;
     let _other = rig.worker_with(&[("TEST_TYPES", "other")]).await;
     // A table's creation time has a resolution of one second.
-    let age = "SELECT MIN(startedAt) < UTC_TIMESTAMP() - INTERVAL 2 SECOND FROM TaskWorker";
-    rig.until(age, &["1"]).await;
-    rig.sql(
-        "CREATE TABLE Restored LIKE TaskLock; RENAME TABLE TaskLock TO Old, Restored TO TaskLock; \
-         DELETE FROM Task; DELETE FROM TaskRun",
-    )
-    .await;
+    let age =
+        format!("SELECT MIN(startedAt) < {} - INTERVAL '3' SECOND FROM TaskWorker", now(engine));
+    rig.until(&age, &["1"]).await;
+    let restore = engine.pick(
+        "CREATE TABLE Restored LIKE TaskLock; RENAME TABLE TaskLock TO Old, Restored TO TaskLock",
+        "ALTER TABLE TaskLock RENAME TO Replaced; CREATE TABLE TaskLock (LIKE Replaced INCLUDING ALL); \
+         DO $$ DECLARE name text; BEGIN FOR name IN SELECT matviewname FROM pg_matviews \
+         LOOP EXECUTE format('REFRESH MATERIALIZED VIEW %I', name); END LOOP; END $$",
+    );
+    rig.sql(&format!("{restore}; DELETE FROM Task; DELETE FROM TaskRun")).await;
     rig.add("rival", json!({}), json!({"mutexId": "m", "type": "other"})).await;
     rig.add("newcomer", json!({}), json!({"mutexId": "m", "type": "new"})).await;
     let _new = rig.worker_with(&[("TEST_TYPES", "new")]).await;

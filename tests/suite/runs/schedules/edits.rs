@@ -25,7 +25,7 @@ const TWO_ROUNDS: &str = r#"{"misfire": "all", "max_rounds": 2}"#;
 
 impl Rig {
     pub(super) async fn until_row(&self, id: &str, status_and_time: &str) {
-        let columns = "status, CAST(nextTriggerTime AS CHAR)";
+        let columns = "status, nextTriggerTime";
         self.until(&format!("SELECT {columns} FROM Task WHERE id = '{id}'"), &[status_and_time])
             .await;
     }
@@ -174,7 +174,7 @@ async fn an_edit_by_any_other_means_gives_the_same_runs(engine: Engine) {
     // These routes compute the next time themselves. It is not one that the user chose, so an SQL
     // edit of the cron moves it.
     define_all(IN_2090, 9).await;
-    let times = "SELECT DISTINCT status, CAST(nextTriggerTime AS CHAR) FROM Task WHERE id <> 'sdk'";
+    let times = "SELECT DISTINCT status, nextTriggerTime FROM Task WHERE id <> 'sdk'";
     assert_eq!(rig.sql(times).await, ["0|2090-01-01 00:00:00.000"]);
     rig.sql(&format!("UPDATE Task SET cronString = '{IN_2095}'")).await;
     rig.until(times, &["0|2095-01-01 00:00:00.000"]).await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use taskbell::{Context, Once, Outcome, Stop, Task, Worker, sqlx};
+use taskbell::{Context, Once, Outcome, Stop, Task, Worker};
 use tokio::sync::Notify;
 
 use crate::services::{Engine, eventually};
@@ -112,14 +112,9 @@ impl App {
                 note(data.map_or(format!("{name} timed out"), |data| format!("{name} = {data}")));
             }
             Call::Write(name) => {
-                let sql = "INSERT INTO Effect (task, attempt) VALUES (?, ?)";
-                if self.engine == Engine::Sqlite {
-                    let mut tx = cx.transaction::<sqlx::Sqlite>().await?;
-                    sqlx::query(sql).bind(name).bind(cx.attempt()).execute(&mut *tx).await?;
-                } else {
-                    let mut tx = cx.transaction::<sqlx::MySql>().await?;
-                    sqlx::query(sql).bind(name).bind(cx.attempt()).execute(&mut *tx).await?;
-                }
+                let values = format!("'{name}', {}", cx.attempt());
+                let sql = format!("INSERT INTO Effect (task, attempt) VALUES ({values})");
+                taskbell_tests::script::write(self.engine, cx, &sql, None).await?;
             }
             Call::Try(call) => _ = self.run(cx, std::slice::from_ref(call)).await,
             Call::Drop(call) => tokio::select! {

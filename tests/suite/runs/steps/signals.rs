@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::waits::{HOUR, until_suspended};
 use super::{add, with_worker};
-use crate::on_each_engine;
 use crate::services::Engine;
 use crate::support::rig::Rig;
+use crate::{on_each_engine, on_each_server_engine};
 
 on_each_engine!(
     signals_are_taken_in_order_whether_early_or_late,
@@ -15,7 +15,9 @@ on_each_engine!(
     bad_data_fails_the_run_and_is_kept,
 );
 
-const NEW_SIGNALS: &str = "SELECT COUNT(*) FROM TaskSignal WHERE isNew = 1";
+on_each_server_engine!(a_signal_counts_when_it_commits_and_a_locked_task_delays_no_other);
+
+const NEW_SIGNALS: &str = "SELECT COUNT(*) FROM TaskSignal WHERE isNew";
 
 fn insertion(id: &str, name: &str, data: &str) -> String {
     format!("INSERT INTO TaskSignal (taskId, name, data) VALUES ('{id}', '{name}', '{data}')")
@@ -162,10 +164,9 @@ async fn a_signal_finds_its_task_when_the_clock_goes_back_or_the_task_has_no_ord
     .await;
 }
 
-#[tokio::test]
-async fn a_signal_counts_when_it_commits_and_a_locked_task_delays_no_other() {
-    let rig = Rig::mysql().await;
-    with_worker(&rig, Engine::MySql, async |app| {
+async fn a_signal_counts_when_it_commits_and_a_locked_task_delays_no_other(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    with_worker(&rig, engine, async |app| {
         for id in ["slow", "locked", "other"] {
             add(&rig, id, json!([{"signal": ["go", HOUR]}])).await;
             until_suspended(&rig, id).await;

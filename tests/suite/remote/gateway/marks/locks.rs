@@ -1,21 +1,33 @@
-//! The row locks that a mark holds on MySQL, and what waits for them.
+//! The row locks that a mark holds, and what waits for them.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::{Setup, with_values};
+use crate::on_each_server_engine;
 use crate::services::{Engine, eventually};
-use crate::sql::{Session, try_sql};
+use crate::sql::{Session, sleep, try_sql};
 
-#[tokio::test]
-async fn a_task_cannot_be_deleted_between_a_mark_and_its_commit() {
-    let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
+on_each_server_engine!(
+    a_task_cannot_be_deleted_between_a_mark_and_its_commit,
+    an_expired_lease_ends_only_a_transaction_that_is_still_open,
+    an_expired_lease_ends_each_open_transaction_of_its_attempt,
+    checkpoints_keep_a_lease_although_their_locks_stop_its_renewals,
+    a_shard_is_retried_although_the_others_always_hold_the_task_for_their_marks,
+    a_connection_whose_mark_has_committed_is_not_killed_for_another_ones_lock,
+);
+
+async fn a_task_cannot_be_deleted_between_a_mark_and_its_commit(engine: Engine) {
+    let mut setup = Setup::new(engine, "10m", json!({})).await;
     let run = setup.start("t", json!({})).await;
     setup.sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN").await;
     assert!(setup.write("complete", &run, "NULL").await);
-    let deleting = "SET innodb_lock_wait_timeout = 1; DELETE FROM Task";
-    let error = try_sql(&setup.rig.db, deleting).await.unwrap_err();
-    assert!(error.to_string().contains("Lock wait timeout"), "{error}");
+    let (limit, message) = engine.pick(
+        ("SET innodb_lock_wait_timeout = 1", "Lock wait timeout"),
+        ("SET LOCAL lock_timeout = '1s'", "lock timeout"),
+    );
+    let error = try_sql(&setup.rig.db, &format!("{limit}; DELETE FROM Task")).await.unwrap_err();
+    assert!(error.to_string().contains(message), "{error}");
 }
 
 #[tokio::test]
@@ -23,16 +35,15 @@ async fn a_mark_follows_a_renewal_under_the_strictest_isolation() {
     let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
     let run = setup.start("t", json!({})).await;
     setup.sql("SET autocommit = 0 /*M!101108 , innodb_snapshot_isolation = ON */").await;
-    let expiry = "SELECT CAST(wakeAt AS CHAR) FROM TaskRun";
+    let expiry = "SELECT wakeAt FROM TaskRun";
     let before = setup.sql(expiry).await;
     let is_renewed = async || (setup.rig.sql(expiry).await > before).then_some(());
     eventually("the lease is renewed", is_renewed).await;
     assert!(setup.write("complete", &run, "NULL").await);
 }
 
-#[tokio::test]
-async fn an_expired_lease_ends_only_a_transaction_that_is_still_open() {
-    let mut setup = Setup::new(Engine::MySql, "4s", json!({})).await;
+async fn an_expired_lease_ends_only_a_transaction_that_is_still_open(engine: Engine) {
+    let mut setup = Setup::new(engine, "4s", json!({})).await;
     setup
         .rig
         .add_many(["begun", "marked", "committed"].map(String::from), json!({}), json!({}))
@@ -41,8 +52,11 @@ async fn an_expired_lease_ends_only_a_transaction_that_is_still_open() {
     for _ in 0..3 {
         let run = setup.peer.next("run").await;
         let id = run["task_id"].as_str().unwrap().to_owned();
-        setup.sql("BEGIN").await;
-        setup.write(if id == "begun" { "begin" } else { "complete" }, &run, "NULL").await;
+        if id == "begun" {
+            setup.begin(&run).await;
+        } else {
+            assert!(setup.complete(&run, "SELECT 1").await);
+        }
         if id == "committed" {
             setup.sql("COMMIT").await;
         }
@@ -58,16 +72,18 @@ async fn an_expired_lease_ends_only_a_transaction_that_is_still_open() {
     }
 }
 
-#[tokio::test]
-async fn an_expired_lease_ends_each_open_transaction_of_its_attempt() {
-    let mut setup = Setup::new(Engine::MySql, "4s", json!({})).await;
+async fn an_expired_lease_ends_each_open_transaction_of_its_attempt(engine: Engine) {
+    let mut setup = Setup::new(engine, "4s", json!({})).await;
     let run = setup.start("t", json!({})).await;
-    let [begin, end] = ["begin", "end"].map(|name| with_values(&setup.statements[name], &run, ""));
+    let begin = with_values(&setup.statements["begin"], &run, "");
     let mut sessions = Vec::new();
     for _ in 0..4 {
         sessions.push(setup.rig.open_transaction(&begin).await);
     }
-    sessions[1].run(&format!("COMMIT; {end}")).await.unwrap();
+    sessions[1].run("COMMIT").await.unwrap();
+    if let end @ Value::Object(_) = &setup.statements["end"] {
+        sessions[1].run(&with_values(end, &run, "")).await.unwrap();
+    }
 
     // The worker sends no heartbeat.
     setup.rig.until("SELECT outcome FROM TaskHistory", &["lost"]).await;
@@ -76,14 +92,13 @@ async fn an_expired_lease_ends_each_open_transaction_of_its_attempt() {
     }
 }
 
-#[tokio::test]
-async fn checkpoints_keep_a_lease_although_their_locks_stop_its_renewals() {
-    let mut setup = Setup::new(Engine::MySql, "4s", json!({})).await;
+async fn checkpoints_keep_a_lease_although_their_locks_stop_its_renewals(engine: Engine) {
+    let mut setup = Setup::new(engine, "4s", json!({})).await;
     let run = setup.start("t", json!({})).await;
     let checkpoint = with_values(&setup.statements["checkpoint"], &run, "'1'");
     // Two leases, in which the row is locked for all but an instant.
     for _ in 0..40 {
-        setup.sql(&format!("BEGIN; {checkpoint}; DO SLEEP(0.2)")).await;
+        setup.sql(&format!("COMMIT; BEGIN; {checkpoint}; SELECT {}", sleep(engine, 0.2))).await;
         let reply = setup.peer.ok("heartbeat", json!({})).await;
         assert!(reply["runs"][run["run_id"].as_str().unwrap()].as_u64() > Some(0), "{reply}");
     }
@@ -92,9 +107,10 @@ async fn checkpoints_keep_a_lease_although_their_locks_stop_its_renewals() {
     assert_eq!(setup.rig.history("t", "outcome").await, ["succeeded"]);
 }
 
-#[tokio::test]
-async fn a_shard_is_retried_although_the_others_always_hold_the_task_for_their_marks() {
-    let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
+async fn a_shard_is_retried_although_the_others_always_hold_the_task_for_their_marks(
+    engine: Engine,
+) {
+    let mut setup = Setup::new(engine, "10m", json!({})).await;
     let failing = setup.start("t", json!({"options": {"shards": 3}})).await;
     let mut loops = JoinSet::<()>::new();
     for delay in [0.0, 0.05] {
@@ -102,9 +118,10 @@ async fn a_shard_is_retried_although_the_others_always_hold_the_task_for_their_m
         let checkpoint = with_values(&setup.statements["checkpoint"], &run, "'1'");
         let mut session = Session::open(&setup.rig.db).await.unwrap();
         // One statement list, so that nothing delays the next mark after a commit.
-        let marks = format!("BEGIN; {checkpoint}; DO SLEEP(0.1); ").repeat(50);
+        let marks =
+            format!("COMMIT; BEGIN; {checkpoint}; SELECT {}; ", sleep(engine, 0.1)).repeat(50);
         loops.spawn(async move {
-            session.run(&format!("DO SLEEP({delay})")).await.unwrap();
+            session.run(&format!("SELECT {}", sleep(engine, delay))).await.unwrap();
             loop {
                 session.run(&marks).await.unwrap();
             }
@@ -117,9 +134,8 @@ async fn a_shard_is_retried_although_the_others_always_hold_the_task_for_their_m
     assert!(loops.try_join_next().is_none());
 }
 
-#[tokio::test]
-async fn a_connection_whose_mark_has_committed_is_not_killed_for_another_ones_lock() {
-    let mut setup = Setup::new(Engine::MySql, "4s", json!({})).await;
+async fn a_connection_whose_mark_has_committed_is_not_killed_for_another_ones_lock(engine: Engine) {
+    let mut setup = Setup::new(engine, "4s", json!({})).await;
     setup.rig.add_many(["saved", "later"].map(String::from), json!({}), json!({})).await;
     let runs = [setup.peer.next("run").await, setup.peer.next("run").await];
     let saved = runs.iter().find(|run| run["task_id"] == "saved").unwrap();
