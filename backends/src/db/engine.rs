@@ -318,6 +318,15 @@ pub trait Engine: Send + Sync {
     /// It starts with [`HANDLER_SAVEPOINT`].
     async fn begin_handler_transaction(&self, token: u64) -> Result<Box<dyn HandlerTransaction>>;
 
+    /// Returns those of the tokens under which a handler's transaction may be open.
+    async fn open_transactions(
+        &self,
+        _via: &mut dyn Connection,
+        tokens: Vec<u64>,
+    ) -> Result<Vec<u64>> {
+        Ok(tokens)
+    }
+
     /// Kills a handler's transaction from another connection, if a frozen or disconnected worker
     /// still has it open.
     async fn kill_handler_transaction(&self, _via: &mut dyn Connection, _token: u64) -> Result<()> {

@@ -269,6 +269,14 @@ impl Engine for PostgresEngine {
         self.handlers.get_or_init(|| Transactions::new(self.server.clone())).begin(token).await
     }
 
+    async fn open_transactions(
+        &self,
+        via: &mut dyn Connection,
+        tokens: Vec<u64>,
+    ) -> Result<Vec<u64>> {
+        marks::with_lock(&self.server, via, tokens).await
+    }
+
     async fn kill_handler_transaction(&self, via: &mut dyn Connection, token: u64) -> Result<()> {
         marks::kill(&self.server, via, token).await
     }

@@ -3,6 +3,8 @@
 //! A transaction is found by an advisory lock that it takes at its start, or else with its mark. The
 //! lock is shared, because an attempt can have several transactions open.
 
+use std::collections::HashSet;
+
 use taskbell_migrations::driver::Connection;
 
 use super::server::{IN_THIS_DATABASE, IS_WRITABLE, Server};
@@ -41,6 +43,23 @@ pub(super) async fn client_sql(server: &Server, via: &mut dyn Connection) -> Res
         condition: format!(" AND {database} = '{name}' AND {IS_WRITABLE} AND {lock}"),
         ..ClientSql::default()
     })
+}
+
+/// Returns the tokens whose lock is held. Each read of `pg_locks` copies every lock on the server, so
+/// one for each of a dead worker's runs could outlast the store's timeout.
+pub(super) async fn with_lock(
+    server: &Server,
+    via: &mut dyn Connection,
+    mut tokens: Vec<u64>,
+) -> Result<Vec<u64>> {
+    let sql = format!(
+        "SELECT (CAST(classid AS bigint) << 32) | CAST(objid AS bigint) FROM pg_locks \
+         WHERE locktype = 'advisory' AND objsubid = 1 AND {IN_THIS_DATABASE}"
+    );
+    let rows = via.script(sql).await?.into_iter();
+    let keys = rows.map(|row| Row::new(row).int()).collect::<Result<HashSet<i64>>>()?;
+    tokens.retain(|token| keys.contains(&(*token as i64 ^ server.schema_key())));
+    Ok(tokens)
 }
 
 /// `via` stays usable if the kill is refused.

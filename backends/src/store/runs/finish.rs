@@ -47,8 +47,10 @@ impl RunStore {
     pub async fn finish(&self, reports: &[Report]) -> Result<Finished> {
         self.db
             .with_connection(async |db| {
-                for report in reports.iter().filter(is_abandoned) {
-                    kill::by_lock_or_mark(db, &report.lease).await;
+                let abandoned =
+                    Vec::from_iter(reports.iter().filter(is_abandoned).map(|report| &report.lease));
+                for lease in kill::candidates(db, abandoned).await? {
+                    kill::by_lock_or_mark(db, lease).await;
                 }
                 self.finish_reports(db, reports, Source::Worker).await
             })

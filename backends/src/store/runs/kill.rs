@@ -7,6 +7,19 @@ use crate::db::Db;
 use crate::log_limit::should_log;
 use crate::store::Result;
 
+/// Returns the leases that may have a transaction to kill.
+pub(super) async fn candidates<'a>(
+    db: &mut Db<'_>,
+    mut leases: Vec<&'a Lease>,
+) -> Result<Vec<&'a Lease>> {
+    if !leases.is_empty() {
+        let tokens = leases.iter().map(|lease| lease.token).collect();
+        let open = db.engine.open_transactions(db.connection, tokens).await?;
+        leases.retain(|lease| open.contains(&lease.token));
+    }
+    Ok(leases)
+}
+
 /// Finds the transaction by its named lock. That is enough if the caller has locked the run's row,
 /// which a mark would have prevented.
 pub(super) async fn by_lock(db: &mut Db<'_>, lease: &Lease) {
