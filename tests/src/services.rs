@@ -175,7 +175,15 @@ macro_rules! on_each_server_engine {
     )+};
 }
 
-/// Defines the tests of one case for the listed engines, as in `on_engines!(case, mysql: MySql)`.
+/// Like `on_each_engine!`, for what PostgreSQL lacks: a column time zone, or a database of 0.1.0.
+#[macro_export]
+macro_rules! on_mysql_and_sqlite {
+    ($($case:ident),+ $(,)?) => {$(
+        $crate::on_engines!($case, mysql: MySql, sqlite: Sqlite);
+    )+};
+}
+
+#[doc(hidden)]
 #[macro_export]
 macro_rules! on_engines {
     ($case:ident, $($name:ident: $engine:ident),+) => {

@@ -2,7 +2,8 @@
 //! `scripts/test`. The shared fixtures are in `support`.
 
 use taskbell_tests::{
-    on_each_engine, on_each_server_engine, process, proxy, services, sql, with_connection,
+    on_each_engine, on_each_server_engine, on_mysql_and_sqlite, process, proxy, services, sql,
+    with_connection,
 };
 
 mod admin;

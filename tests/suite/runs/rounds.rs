@@ -12,7 +12,7 @@ use taskbell_tests::machine::take_exclusive;
 use crate::services::{Database, Engine};
 use crate::sql::sql;
 use crate::support::rig::{Rig, column, ids, in_seconds, max_concurrent};
-use crate::{on_each_engine, on_each_server_engine};
+use crate::{on_each_engine, on_each_server_engine, on_mysql_and_sqlite};
 
 on_each_engine!(
     a_plain_insert_runs_once_and_is_recorded,
@@ -22,6 +22,8 @@ on_each_engine!(
     missed_fire_times_follow_the_misfire_policy,
     higher_priorities_run_first,
 );
+
+on_mysql_and_sqlite!(columns_can_be_kept_in_another_zone);
 
 on_each_server_engine!(
     three_servers_and_three_workers_complete_10_000_tasks_once_each_by_queue,
@@ -119,9 +121,6 @@ async fn missed_fire_times_follow_the_misfire_policy(engine: Engine) {
     ];
     assert_eq!(rig.sql(skipped).await, expected);
 }
-
-// PostgreSQL's columns hold instants, and have no zone.
-taskbell_tests::on_engines!(columns_can_be_kept_in_another_zone, mysql: MySql, sqlite: Sqlite);
 
 async fn columns_can_be_kept_in_another_zone(engine: Engine) {
     const EAST: Offset = Offset::constant(8);

@@ -51,7 +51,10 @@ async fn the_table_refuses_what_is_too_long(engine: Engine) {
         rig.sql(&format!("UPDATE Task SET {column} = '{longest}'")).await;
         let longer = format!("UPDATE Task SET {column} = '{longest}a'");
         let error = try_sql(&rig.db, &longer).await.expect_err(column).to_string();
-        assert!(error.contains(column), "{error}");
+        // PostgreSQL names a `varchar` column by its type.
+        let by_type = engine == Engine::Postgres && !JSON_COLUMNS.contains(&column);
+        let name = format!("varying({})", longest.chars().count());
+        assert!(error.contains(if by_type { name.as_str() } else { column }), "{error}");
     }
 }
 

@@ -12,12 +12,12 @@ use jiff::tz::Offset;
 use taskbell::Scope;
 
 use super::schema::{migrate_command, migrated, schema};
-use crate::on_each_engine;
+use crate::on_mysql_and_sqlite;
 use crate::services::{Database, Engine};
 use crate::sql::sql;
 use crate::support::rig::Rig;
 
-on_each_engine!(
+on_mysql_and_sqlite!(
     the_work_of_0_1_0_is_finished,
     an_upgrade_needs_yes_and_gives_a_new_databases_schema,
     what_the_user_added_outlasts_an_upgrade,

@@ -3,12 +3,12 @@
 use jiff::tz::Offset;
 
 use super::restored;
-use crate::on_each_engine;
+use crate::on_mysql_and_sqlite;
 use crate::services::Engine;
 use crate::sql::sql;
 use crate::support::rig::Rig;
 
-on_each_engine!(a_chain_that_was_waiting_continues);
+on_mysql_and_sqlite!(a_chain_that_was_waiting_continues);
 
 /// `orders` has run tonight and `refunds` has not. `held` is paused, with both rounds of its parent
 /// counted. `last` has counted a round of `early`, whose scheduled time 0.1.0 set to the time when

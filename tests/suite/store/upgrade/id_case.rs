@@ -4,7 +4,7 @@ use jiff::tz::Offset;
 use taskbell_migrations::migrate;
 
 use super::restored;
-use crate::on_each_engine;
+use crate::on_mysql_and_sqlite;
 use crate::services::{Database, Engine};
 use crate::sql::sql;
 use crate::support::rig::Rig;
@@ -28,7 +28,7 @@ pub async fn assert_ids_match_their_tasks(db: &Database) {
     assert_eq!(sql(db, options).await, [r#"{"after": ["RETRYING","DONE"]}"#; 2]);
 }
 
-on_each_engine!(rows_with_an_id_in_another_case_still_belong_to_their_task);
+on_mysql_and_sqlite!(rows_with_an_id_in_another_case_still_belong_to_their_task);
 
 async fn rows_with_an_id_in_another_case_still_belong_to_their_task(engine: Engine) {
     let db = restored("0.1.0", engine).await;

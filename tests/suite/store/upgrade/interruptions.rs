@@ -6,14 +6,14 @@ use taskbell_migrations::{migrate, plan};
 
 use super::id_case::{UPPERCASE_IDS, assert_ids_match_their_tasks};
 use super::restored;
-use crate::on_each_engine;
+use crate::on_mysql_and_sqlite;
 use crate::process::Process;
 use crate::services::Engine;
 use crate::sql::{Session, sql};
 use crate::store::schema::{migrated, schema, start_up};
 use crate::support::rig::Rig;
 
-on_each_engine!(an_upgrade_that_stops_after_any_statement_is_finished_by_the_next);
+on_mysql_and_sqlite!(an_upgrade_that_stops_after_any_statement_is_finished_by_the_next);
 
 async fn an_upgrade_that_stops_after_any_statement_is_finished_by_the_next(engine: Engine) {
     let old = async || {

@@ -3,12 +3,12 @@
 use jiff::tz::Offset;
 
 use super::restored;
-use crate::on_each_engine;
+use crate::on_mysql_and_sqlite;
 use crate::services::Engine;
 use crate::sql::sql;
 use crate::support::rig::{Rig, in_seconds};
 
-on_each_engine!(recurring_tasks_keep_their_times_and_then_follow_edits);
+on_mysql_and_sqlite!(recurring_tasks_keep_their_times_and_then_follow_edits);
 
 async fn recurring_tasks_keep_their_times_and_then_follow_edits(engine: Engine) {
     let (db, soon) = (restored("0.1.0", engine).await, in_seconds(1800));
