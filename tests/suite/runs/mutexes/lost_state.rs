@@ -186,7 +186,7 @@ async fn table_locks_that_were_restored_grant_nothing_that_is_held(engine: Engin
     let restore = engine.pick(
         "CREATE TABLE Restored LIKE TaskLock; RENAME TABLE TaskLock TO Old, Restored TO TaskLock",
         "ALTER TABLE TaskLock RENAME TO Replaced; CREATE TABLE TaskLock (LIKE Replaced INCLUDING ALL); \
-         COMMENT ON TABLE TaskLock IS 'Taskbell: mutexes, when there is no lock service'; \
+         DROP TABLE Replaced; ALTER INDEX TaskLock_pkey RENAME TO Taskbell_TaskLock; \
          DO $$ DECLARE name text; BEGIN FOR name IN SELECT matviewname FROM pg_matviews \
          LOOP EXECUTE format('REFRESH MATERIALIZED VIEW %I', name); END LOOP; END $$",
     );
