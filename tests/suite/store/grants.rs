@@ -8,6 +8,7 @@ use url::Url;
 
 use crate::admin::api::controls::change_each_control;
 use crate::admin::api::tasks::apply_each_task_action;
+use crate::on_each_server_engine;
 use crate::process::{Process, taskbell};
 use crate::services::{Database, Engine, eventually, unique_name};
 use crate::sql::sql;
@@ -94,24 +95,7 @@ async fn rig_on(engine: Engine) -> Rig {
     Rig::on(db, Offset::UTC).await
 }
 
-/// Like `on_each_engine!`, without SQLite, which has no accounts.
-macro_rules! on_each_server {
-    ($($case:ident),+ $(,)?) => {$(
-        mod $case {
-            #[tokio::test]
-            async fn mysql() {
-                super::$case(super::rig_on(super::Engine::MySql).await).await;
-            }
-
-            #[tokio::test]
-            async fn postgres() {
-                super::$case(super::rig_on(super::Engine::Postgres).await).await;
-            }
-        }
-    )+};
-}
-
-on_each_server!(
+on_each_server_engine!(
     a_server_and_a_worker_run_tasks_with_the_documented_grants,
     a_server_ends_the_transaction_of_another_account,
     one_account_for_both_needs_no_global_grant,
@@ -182,7 +166,8 @@ async fn migrate_creates_and_adopts() {
     }
 }
 
-async fn a_server_and_a_worker_run_tasks_with_the_documented_grants(mut rig: Rig) {
+async fn a_server_and_a_worker_run_tasks_with_the_documented_grants(engine: Engine) {
+    let mut rig = rig_on(engine).await;
     rig.lock_url = None;
     rig.top_settings = "done_task_retention = '1d'".into();
     let long_ago = in_seconds(-40 * 86_400);
@@ -243,7 +228,8 @@ async fn a_frozen_transaction_is_ended(rig: &mut Rig, serving: &Account, working
     assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["1"]);
 }
 
-async fn a_server_ends_the_transaction_of_another_account(mut rig: Rig) {
+async fn a_server_ends_the_transaction_of_another_account(engine: Engine) {
+    let mut rig = rig_on(engine).await;
     let serving = Account::create(&rig.db, &["server"]).await;
     let working = Account::create(&rig.db, &["worker"]).await;
     a_frozen_transaction_is_ended(&mut rig, &serving, &working).await;
@@ -251,14 +237,16 @@ async fn a_server_ends_the_transaction_of_another_account(mut rig: Rig) {
     working.remove(&rig.db).await;
 }
 
-async fn one_account_for_both_needs_no_global_grant(mut rig: Rig) {
+async fn one_account_for_both_needs_no_global_grant(engine: Engine) {
+    let mut rig = rig_on(engine).await;
     let on_tables = |line: &str| !line.contains(" *.* ") && !line.contains("pg_signal_backend");
     let both = Account::with(&rig.db, &["server", "worker"], on_tables).await;
     a_frozen_transaction_is_ended(&mut rig, &both, &both).await;
     both.remove(&rig.db).await;
 }
 
-async fn the_api_needs_no_more_than_the_servers_grants(rig: Rig) {
+async fn the_api_needs_no_more_than_the_servers_grants(engine: Engine) {
+    let rig = rig_on(engine).await;
     let rig = rig.with_accounts();
     let serving = Account::create(&rig.db, &["server"]).await;
     let (server, _worker) = (server(&rig, &serving), rig.worker().await);
