@@ -62,9 +62,9 @@ CREATE TABLE Task (
       THEN taskbell_json_text(options, 'description', NULL) END, ''), 256))) STORED,
   CONSTRAINT "dataMap, contextMap and options must be at most 65535 bytes" CHECK (
     GREATEST(octet_length(dataMap), octet_length(contextMap), octet_length(options)) <= 65535),
-  CONSTRAINT "times must be in the years 1 to 9999" CHECK (
+  CONSTRAINT "times must be in the years 1 to 9999 in UTC" CHECK (
     LEAST(firstTriggerTime, nextTriggerTime, createTime) >= '0001-01-01 00:00:00+00'
-    AND GREATEST(firstTriggerTime, nextTriggerTime, createTime) < '10000-01-02 00:00:00+00'),
+    AND GREATEST(firstTriggerTime, nextTriggerTime, createTime) < '10000-01-01 00:00:00+00'),
   CONSTRAINT Taskbell_Task PRIMARY KEY (id)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000,
   vacuum_index_cleanup = on);

@@ -13,7 +13,8 @@ END $$;
 CREATE FUNCTION taskbell_json_text(source text, key text, if_invalid text)
 RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-  RETURN source::json ->> key;
+  -- The operator fails on the escape for NUL, wherever it is.
+  RETURN replace(source, E'\\u0000', E'\\ufffd')::json ->> key;
 EXCEPTION WHEN data_exception OR statement_too_complex THEN
   RETURN if_invalid;
 END $$;

@@ -13,9 +13,12 @@ use crate::zone::{zone_name, zone_value};
 pub enum Error {
     #[error("database_url: {0}")]
     Url(String),
-    #[error("database_url: cannot connect: {0}{advice}", advice = connect_advice(.0))]
+    #[error("database_url: cannot connect: {}{}", driver_message(.0), connect_advice(.0))]
     Connect(sqlx::Error),
-    #[error("the database does not have Taskbell's tables; run `taskbell migrate`")]
+    #[error(
+        "the database does not have Taskbell's tables; run `taskbell migrate` (on PostgreSQL, first \
+         check search_path, and the role's USAGE on the schema)"
+    )]
     Missing,
     #[error("database_url: there is no file {0:?}; correct it, or run `taskbell migrate`")]
     NoFile(PathBuf),
@@ -60,13 +63,13 @@ pub enum Error {
          `taskbell migrate` again"
     )]
     Busy(String),
-    #[error("`{statement}` failed: {}", statement_error(.cause))]
+    #[error("`{statement}` failed: {}", driver_message(.cause))]
     Statement { statement: String, cause: sqlx::Error },
 }
 
 /// The driver ends PostgreSQL's message with a line of the server's source, which would be taken for
-/// one of the statement.
-fn statement_error(cause: &sqlx::Error) -> String {
+/// one of the user's.
+pub fn driver_message(cause: &sqlx::Error) -> String {
     match cause.as_database_error() {
         #[cfg(feature = "postgres")]
         Some(error) if crate::postgres::sqlstate(cause).is_some() => error.message().into(),

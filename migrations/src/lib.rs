@@ -31,7 +31,7 @@ mod zone;
 
 pub use self::adoption::{Adoption, StatusCount};
 pub use self::copy::TableCopy;
-pub use self::error::{Error, connect_advice};
+pub use self::error::{Error, connect_advice, driver_message};
 pub use self::layout_check::LayoutCheck;
 pub use self::plan::{Plan, apply, migrate, plan};
 pub use self::settings::{SCHEMA_QUERY, check, check_zone, is_missing_table};

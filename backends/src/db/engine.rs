@@ -30,6 +30,8 @@ pub enum Locking {
     /// Skips rows that another transaction has locked. Transactions that never wait cannot
     /// deadlock, and one locked row does not delay the others.
     Skip,
+    /// Like `Skip`, but also skips rows that could be updated and not deleted without waiting.
+    SkipToDelete,
     Wait,
     /// Fails if another transaction has locked a row.
     NoWait,
@@ -204,7 +206,7 @@ pub trait Engine: Send + Sync {
         format!("{table} AS {alias} {}", self.force_index(index))
     }
 
-    /// A table's name for a handler's connection, which may look for tables in other schemas.
+    /// A table's name for a handler's or a caller's connection, which may look for tables in other schemas.
     fn qualified(&self, table: &str) -> String {
         table.into()
     }

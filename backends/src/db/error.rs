@@ -3,21 +3,21 @@
 use std::time::Duration;
 
 use taskbell_core::task::Invalid;
-use taskbell_migrations::connect_advice;
+use taskbell_migrations::{connect_advice, driver_message};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StoreError {
     #[error(transparent)]
     Schema(#[from] taskbell_migrations::Error),
-    #[error("database_url: cannot connect: {0}{advice}", advice = connect_advice(.0))]
+    #[error("database_url: cannot connect: {}{}", driver_message(.0), connect_advice(.0))]
     Connect(sqlx::Error),
     #[error("database_url: the database did not answer within {0:?}")]
     Timeout(Duration),
     #[error("database_url: the database is read-only; it must lead to the primary")]
     ReadOnly,
-    #[error(transparent)]
-    Database(#[from] sqlx::Error),
+    #[error("{}", driver_message(.0))]
+    Database(sqlx::Error),
     #[error("Taskbell's own tables hold a value that it did not write: {0:?}")]
     Corrupt(String),
     /// For example, on SQLite a row whose id is not UTF-8 cannot be matched by that id.
@@ -29,6 +29,13 @@ pub enum StoreError {
     NoSuchTask(String),
     #[error(transparent)]
     Invalid(#[from] Invalid),
+}
+
+/// Not `#[from]`, which would make it a source and so repeat its message.
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error)
+    }
 }
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;

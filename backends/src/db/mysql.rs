@@ -118,7 +118,7 @@ impl Engine for MySqlEngine {
     fn locking(&self, locking: Locking) -> &'static str {
         match locking {
             Locking::None => "",
-            Locking::Skip => "FOR UPDATE SKIP LOCKED",
+            Locking::Skip | Locking::SkipToDelete => "FOR UPDATE SKIP LOCKED",
             Locking::Wait => "FOR UPDATE",
             Locking::NoWait => "FOR UPDATE NOWAIT",
         }

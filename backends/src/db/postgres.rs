@@ -138,6 +138,7 @@ impl Engine for PostgresEngine {
         match locking {
             Locking::None => "",
             Locking::Skip => "FOR NO KEY UPDATE SKIP LOCKED",
+            Locking::SkipToDelete => "FOR UPDATE SKIP LOCKED",
             Locking::Wait => "FOR UPDATE",
             Locking::NoWait => "FOR UPDATE NOWAIT",
         }

@@ -98,7 +98,7 @@ impl TaskStore {
                 let at = db.moment().await?;
                 let row = task.with_times(at)?;
                 task_link::check_parents(db, &row).await?;
-                if db.insert_if_absent(definition::insertion(&row, Some(digest), at)).await? {
+                if db.insert_if_absent(definition::insertion(db, &row, Some(digest), at)).await? {
                     return Ok(Declared::Created);
                 }
                 let at = db.begin().await?;
@@ -133,6 +133,7 @@ impl NewTask {
 }
 
 pub(crate) async fn edit(db: &mut Db<'_>, edit: &Edit) -> Result<Edited> {
+    let tasks = db.engine.qualified("Task");
     let by_id = |sql: String, id: &String| Sql::new(sql).bind(id.clone());
     let is_unfinished = format!("COALESCE(status, 0) IN ({WAITING}, {RUNNING}, {PAUSED})");
     let (sql, due_in) = match edit {
@@ -141,7 +142,7 @@ pub(crate) async fn edit(db: &mut Db<'_>, edit: &Edit) -> Result<Edited> {
             let row = task.with_times(at)?;
             task_link::check_parents(db, &row).await?;
             return Ok((
-                db.insert_if_absent(definition::insertion(&row, None, at)).await?,
+                db.insert_if_absent(definition::insertion(db, &row, None, at)).await?,
                 due_in(&row, at),
             ));
         }
@@ -159,23 +160,24 @@ pub(crate) async fn edit(db: &mut Db<'_>, edit: &Edit) -> Result<Edited> {
             let row = schedule.columns(at)?;
             let due_in = due_in(&row, at);
             let rest = format!(", {} WHERE id = ?", definition::reviving());
-            (definition::rescheduling(&row).then(&rest).bind(id), due_in)
+            (definition::rescheduling(db, &row).then(&rest).bind(id), due_in)
         }
         Edit::Pause(id) => {
-            let sql = format!("UPDATE Task SET status = {PAUSED} WHERE id = ? AND {is_unfinished}");
+            let sql =
+                format!("UPDATE {tasks} SET status = {PAUSED} WHERE id = ? AND {is_unfinished}");
             (by_id(sql, id), None)
         }
         Edit::Resume(id) => {
             let sql = format!(
-                "UPDATE Task SET status = CASE WHEN openRound IS NULL THEN {WAITING} \
+                "UPDATE {tasks} SET status = CASE WHEN openRound IS NULL THEN {WAITING} \
                  ELSE {RUNNING} END WHERE id = ? AND {is_unfinished}"
             );
             (by_id(sql, id), Some(Duration::ZERO))
         }
-        Edit::Delete(id) => (by_id("DELETE FROM Task WHERE id = ?".into(), id), None),
+        Edit::Delete(id) => (by_id(format!("DELETE FROM {tasks} WHERE id = ?"), id), None),
         Edit::Signal(signal) => {
             signal.check()?;
-            (task_signal::insertion(signal), Some(Duration::ZERO))
+            (task_signal::insertion(db, signal), Some(Duration::ZERO))
         }
     };
     Ok((db.write(sql).await? > 0, due_in))

@@ -7,7 +7,8 @@ use crate::layout::{Layout, TableKind, TableState, TextRow, rows_tagged};
 
 /// A schema with a role's name, such as `taskbell`, would hide the user's table from that role.
 const NOT_ADOPTED: &str = "the table task is not Taskbell's, and on PostgreSQL it cannot be adopted, \
-    so rename it, or give Taskbell a schema of its own with ?search_path=jobs in database_url";
+    so rename it, or give Taskbell a schema of its own with ?search_path=jobs in database_url, \
+    and name your table with its schema in handlers";
 
 /// Taskbell's own tables are known by the name of their primary key, which every dump keeps.
 pub fn query() -> String {

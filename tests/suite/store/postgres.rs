@@ -12,6 +12,7 @@ use url::Url;
 
 use crate::process::{Output, taskbell};
 use crate::services::{Database, Engine, pgbouncer_url};
+use crate::sql::try_sql;
 use crate::support::faults::one_attempt;
 use crate::support::rig::Rig;
 
@@ -83,6 +84,17 @@ async fn the_readmes_insert_runs_as_it_is() {
     let _processes = tokio::join!(rig.server(), rig.worker_with(&[("TEST_TYPES", "report")]));
     rig.sql(insert).await;
     assert_eq!(rig.until_started("sales").await.data, r#"{"to": "finance"}"#);
+}
+
+#[tokio::test]
+async fn a_time_outside_the_years_1_to_9999_is_refused() {
+    let rig = rig_on(empty().await).await;
+    for time in ["infinity", "-infinity", "10000-01-01 00:00+00", "0001-12-31 00:00+00 BC"] {
+        let insert =
+            format!("INSERT INTO Task (id, type, nextTriggerTime) VALUES ('a', 't', '{time}')");
+        let error = try_sql(&rig.db, &insert).await.unwrap_err().to_string();
+        assert!(error.contains("years 1 to 9999"), "{error}");
+    }
 }
 
 #[tokio::test]

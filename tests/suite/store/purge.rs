@@ -106,6 +106,18 @@ async fn a_task_that_is_being_revived_stays_and_holds_up_no_other(engine: Engine
     assert_eq!(store.admin().purge_done_tasks(A_DAY, None).await.unwrap().deleted, 0);
 }
 
+#[tokio::test]
+async fn a_task_that_an_uncommitted_row_refers_to_holds_up_no_other_on_postgres() {
+    let rig = Rig::new(Engine::Postgres).await;
+    add_done(&rig, "referred", 2 * DAY).await;
+    add_done(&rig, "spent", 2 * DAY).await;
+    rig.sql("CREATE TABLE receipt (task varchar(256) REFERENCES Task ON DELETE CASCADE)").await;
+    let (store, mut user) = (rig.store().await, Session::open(&rig.db).await.unwrap());
+    user.run("BEGIN; INSERT INTO receipt VALUES ('referred')").await.unwrap();
+    assert_eq!(store.admin().purge_done_tasks(A_DAY, None).await.unwrap().deleted, 1);
+    assert_eq!(rig.sql("SELECT id FROM Task").await, ["referred"]);
+}
+
 /// The purge reads its page while the user writes, and then waits for SQLite's one write lock.
 #[tokio::test]
 async fn a_task_revived_after_its_page_was_read_stays_on_sqlite() {

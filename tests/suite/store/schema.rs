@@ -11,10 +11,10 @@ use taskbell_migrations::{
     Error, SCHEMA_QUERY, apply, check, check_zone, is_missing_table, migrate, plan,
 };
 
-use crate::on_each_engine;
 use crate::process::{Output, taskbell};
 use crate::services::{Database, Engine};
 use crate::sql::{sql, try_sql};
+use crate::{on_each_engine, on_mysql_and_sqlite};
 
 const EAST: Offset = Offset::constant(8);
 
@@ -49,6 +49,14 @@ pub async fn schema(db: &Database) -> Vec<String> {
         let objects = "SELECT name, sql FROM sqlite_master WHERE name <> 'Effect' ORDER BY name";
         schema.extend(sql(db, objects).await);
         schema.extend(sql(db, "PRAGMA journal_mode").await);
+    } else if db.engine() == Engine::Postgres {
+        let objects = "SELECT concat_ws(' ', table_name, ordinal_position, column_name, data_type, \
+              is_nullable, column_default, generation_expression) FROM information_schema.columns \
+              WHERE table_schema = 'public' \
+            UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' \
+            UNION ALL SELECT pg_get_functiondef(oid) FROM pg_proc WHERE proname LIKE 'taskbell%' \
+            ORDER BY 1";
+        schema.extend(sql(db, objects).await);
     } else {
         for table in sql(db, "SHOW TABLES LIKE 'Task%'").await {
             let definition = sql(db, &format!("SHOW CREATE TABLE {table}")).await.concat();
@@ -67,12 +75,18 @@ on_each_engine!(
     types_ignore_case_and_values_must_fit,
     a_fencing_token_is_never_given_twice,
     a_process_starts_only_on_a_schema_that_it_can_use,
-    the_zone_changes_only_while_there_are_no_tasks,
     concurrent_migrations_do_the_work_once,
     the_apps_own_tables_are_left_alone,
     a_dropped_table_is_made_again,
     the_printed_sql_does_what_migrating_does,
 );
+
+on_mysql_and_sqlite!(the_zone_changes_only_while_there_are_no_tasks);
+
+/// A zone for the columns that is not the default, if the engine has one.
+fn column_zone(engine: Engine) -> Offset {
+    if engine == Engine::Postgres { Offset::UTC } else { EAST }
+}
 
 async fn a_task_needs_only_an_id_and_a_type(engine: Engine) {
     let db = migrated(engine).await;
@@ -115,24 +129,35 @@ async fn types_ignore_case_and_values_must_fit(engine: Engine) {
     sql(&db, "INSERT INTO Task (id, type) VALUES ('Order-1', 'Report')").await;
     let again = try_sql(&db, "INSERT INTO Task (id, type) VALUES ('Order-1', 'x')").await;
     assert!(again.unwrap_err().as_database_error().unwrap().is_unique_violation());
-    assert_eq!(sql(&db, "SELECT id FROM Task WHERE type = 'report'").await, ["Order-1"]);
+    let is_postgres = engine == Engine::Postgres;
+    let column = if is_postgres { "typeKey" } else { "type" };
+    assert_eq!(
+        sql(&db, &format!("SELECT id FROM Task WHERE {column} = 'report'")).await,
+        ["Order-1"]
+    );
 
     let too_long = format!("'{}'", "v".repeat(21));
-    for (column, value) in [
-        ("status", "'paused'"),
-        ("round", "3000000000"),
-        ("canaryVersion", &too_long),
-        ("nextTriggerTime", "'soon'"),
+    // PostgreSQL names the column's type instead of the column.
+    for (column, value, on_postgres) in [
+        ("status", "'paused'", "integer"),
+        ("round", "3000000000", "integer"),
+        ("canaryVersion", &too_long, "character varying(20)"),
+        ("nextTriggerTime", "'soon'", "timestamp"),
     ] {
         let error = try_sql(&db, &format!("UPDATE Task SET {column} = {value}")).await.unwrap_err();
-        assert!(error.to_string().contains(column), "{error}");
+        assert!(
+            error.to_string().contains(if is_postgres { on_postgres } else { column }),
+            "{error}"
+        );
     }
 }
 
 async fn a_fencing_token_is_never_given_twice(engine: Engine) {
     let db = migrated(engine).await;
-    let draw =
-        "INSERT INTO TaskToken VALUES (NULL); SELECT id FROM TaskToken; DELETE FROM TaskToken";
+    let id = if engine == Engine::Postgres { "DEFAULT" } else { "NULL" };
+    let draw = &format!(
+        "INSERT INTO TaskToken VALUES ({id}); SELECT id FROM TaskToken; DELETE FROM TaskToken"
+    );
     assert_eq!([sql(&db, draw).await, sql(&db, draw).await].concat(), ["1", "2"]);
 }
 
@@ -142,16 +167,16 @@ async fn a_process_starts_only_on_a_schema_that_it_can_use(engine: Engine) {
         sql(&db, &format!("UPDATE TaskSetting SET value = '{value}' WHERE name = '{name}'")).await
     };
     assert!(start_up(&db).await.unwrap_err().to_string().contains("run `taskbell migrate`"));
-    migrate(&db.url, Some(EAST)).await.unwrap();
+    migrate(&db.url, Some(column_zone(engine))).await.unwrap();
 
     set("schema_version", "3").await;
     assert!(start_up(&db).await.unwrap_err().to_string().contains("run `taskbell migrate`"));
     migrate(&db.url, None).await.unwrap();
-    assert_eq!(start_up(&db).await.unwrap(), EAST);
+    assert_eq!(start_up(&db).await.unwrap(), column_zone(engine));
 
     set("schema_version", "900").await;
     assert!(apply(&db.url, None).await.unwrap().is_empty());
-    assert_eq!(start_up(&db).await.unwrap(), EAST);
+    assert_eq!(start_up(&db).await.unwrap(), column_zone(engine));
 
     set("oldest_release", "70.2.0").await;
     for error in [start_up(&db).await.unwrap_err(), migrate(&db.url, None).await.unwrap_err()] {
@@ -185,12 +210,12 @@ async fn concurrent_migrations_do_the_work_once(engine: Engine) {
 async fn the_apps_own_tables_are_left_alone(engine: Engine) {
     let db = Database::empty(engine).await;
     sql(&db, "CREATE TABLE _sqlx_migrations (version int); CREATE TABLE TaskLock (a int)").await;
-    let refusal = migrate(&db.url, Some(EAST)).await.unwrap_err().to_string();
+    let refusal = migrate(&db.url, Some(column_zone(engine))).await.unwrap_err().to_string();
     assert!(refusal.contains("TaskLock is not Taskbell's"), "{refusal}");
     assert!(is_missing_table(&try_sql(&db, "SELECT 1 FROM TaskMigration").await.unwrap_err()));
 
     sql(&db, "ALTER TABLE TaskLock RENAME TO OldLock").await;
-    migrate(&db.url, Some(EAST)).await.unwrap();
+    migrate(&db.url, Some(column_zone(engine))).await.unwrap();
     assert_eq!(sql(&db, "SELECT COUNT(*) FROM _sqlx_migrations").await, ["0"]);
 }
 

@@ -106,7 +106,10 @@ pub(crate) async fn define(
         if let Expect::Revision(_) = expect {
             return Err(StoreError::NoSuchTask(id.to_owned()));
         }
-        if !db.insert_if_absent(definition::insertion(&task.timed(wanted, at)?, None, at)).await? {
+        if !db
+            .insert_if_absent(definition::insertion(db, &task.timed(wanted, at)?, None, at))
+            .await?
+        {
             return Ok(None);
         }
         let detail = json!({"action": "create", "definition": wanted.summary()});

@@ -171,7 +171,7 @@ async fn delete_if(
         return Ok(0);
     }
     db.begin().await?;
-    let locked = ids_of(db, table, ids, db.engine.locking(Locking::Skip)).await?;
+    let locked = ids_of(db, table, ids, db.engine.locking(Locking::SkipToDelete)).await?;
     // This is a separate statement, so that it sees everything committed before the rows were
     // locked.
     let confirmed = ids_of(db, table, locked, &format!("WHERE {condition}")).await?;

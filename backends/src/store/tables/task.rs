@@ -164,10 +164,11 @@ pub(crate) async fn by_ids(
     locking: Locking,
 ) -> Result<HashMap<String, TaskRow>> {
     let sql = format!(
-        "SELECT j.taskId, {} FROM {} {} Task AS t {} ON t.id = j.taskId {}",
+        "SELECT j.taskId, {} FROM {} {} {} AS t {} ON t.id = j.taskId {}",
         reading.columns(db),
         db.engine.batch(&[TASK_ID]),
         db.engine.ordered_join(),
+        db.engine.qualified("Task"),
         db.engine.force_index("PRIMARY"),
         db.engine.locking(locking),
     );

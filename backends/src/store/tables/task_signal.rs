@@ -8,9 +8,12 @@ use crate::db::row::Row;
 use crate::db::sql::{Sql, set};
 use crate::store::Result;
 
-pub(crate) fn insertion(signal: &NewSignal) -> Sql {
+pub(crate) fn insertion(db: &Db<'_>, signal: &NewSignal) -> Sql {
     let NewSignal { task_id, name, data } = signal;
-    Sql::insert("TaskSignal", [set("taskId", task_id), set("name", name), set("data", data)])
+    Sql::insert(
+        &db.engine.qualified("TaskSignal"),
+        [set("taskId", task_id), set("name", name), set("data", data)],
+    )
 }
 
 /// The FROM and WHERE clauses for the unread signals of the task with this id, which is `t`.

@@ -27,6 +27,10 @@ impl Rig {
             let value = self.sql(&format!("SELECT seq FROM sqlite_sequence {row}")).await.concat();
             return format!("UPDATE sqlite_sequence SET seq = {value} {row}");
         }
+        if self.db.engine() == Engine::Postgres {
+            let value = self.sql("SELECT last_value FROM TaskToken_id_seq").await.concat();
+            return format!("SELECT setval('TaskToken_id_seq', {value})");
+        }
         let shown = self.sql("SHOW CREATE TABLE TaskToken").await.concat();
         format!("DROP TABLE TaskToken; {}", shown.split_once('|').unwrap().1)
     }

@@ -1,9 +1,10 @@
 //! Apps in schemas of one database.
 
 use serde_json::json;
-use taskbell::{Client, Settings};
+use taskbell::{Client, Schedule, Settings};
 
 use super::{empty, rig_in, rig_on, with_parameter};
+use crate::sql::Session;
 use crate::support::faults::one_attempt;
 use crate::support::rig::Rig;
 
@@ -41,4 +42,23 @@ async fn a_schema_without_tables_never_falls_back_to_another_apps() {
     let default = with_parameter(&rig.db.url, "search_path", "\"$user\",public");
     super::assert_migrates(&default, "already up to date").await;
     Client::connect(Settings::new(&default)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_client_writes_to_its_own_schema_on_a_callers_connection() {
+    let shop = rig_on(empty().await).await;
+    let billing = rig_in(&shop.db, "billing").await;
+    shop.add("a", json!({}), json!({})).await;
+    let client = billing.client().await;
+    let Ok(Session::Postgres(mut connection)) = Session::open(&shop.db).await else {
+        panic!("cannot connect")
+    };
+    for id in ["a", "b"] {
+        let draft = client.schedule_raw("job", (), Schedule::now()).id(id);
+        draft.save_in(&mut connection).await.unwrap();
+    }
+    assert!(client.pause_in(&mut connection, "b").await.unwrap());
+    assert!(client.delete_in(&mut connection, "a").await.unwrap());
+    assert_eq!(billing.sql("SELECT id, status FROM Task").await, ["b|2"]);
+    assert_eq!(shop.sql("SELECT id, status FROM Task").await, ["a|0"]);
 }

@@ -104,3 +104,11 @@ async fn capitals_fold_as_in_rust() {
     let attempts = "SELECT taskId FROM TaskHistory ORDER BY id";
     assert_eq!(rig.sql(attempts).await, ["first", "first", "second"]);
 }
+
+#[tokio::test]
+async fn an_escaped_nul_in_the_options_hides_none_of_them() {
+    let rig = rig_on(empty().await).await;
+    let options = json!({"ordered": false, "description": "a\0b"});
+    rig.add("a", json!({}), json!({"mutexId": "m", "options": options})).await;
+    assert_eq!(rig.sql("SELECT orderKey, searchKey FROM Task").await, ["NULL|m a\u{fffd}b"]);
+}

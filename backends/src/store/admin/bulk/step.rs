@@ -169,9 +169,10 @@ async fn change_items(
     at: Moment,
 ) -> Result<Vec<TaskRow>> {
     let request = bulk.request().clone();
+    let is_delete = matches!(request.operation, Operation::Delete { .. });
+    let locking = if is_delete { Locking::SkipToDelete } else { Locking::Skip };
     let mut locked =
-        task::by_ids(db, ids.iter().map(String::as_str).collect(), Reading::Whole, Locking::Skip)
-            .await?;
+        task::by_ids(db, ids.iter().map(String::as_str).collect(), Reading::Whole, locking).await?;
     let among = format!("t.id IN ({})", listed(ids, |id| db.literal(id)));
     let matching = Search::among(db, &request.filter.sql(db, at), &among).await?;
     let tasks = Vec::from_iter(matching.iter().filter_map(|id| locked.remove(id)));

@@ -55,11 +55,11 @@ pub(crate) fn timing_columns(task: &TaskRow) -> [Assignment; 3] {
     ]
 }
 
-pub(crate) fn insertion(task: &TaskRow, declaration: Option<&str>, at: Moment) -> Sql {
-    insertion_with(task, set("declaration", declaration), at)
+pub(crate) fn insertion(db: &Db<'_>, task: &TaskRow, declaration: Option<&str>, at: Moment) -> Sql {
+    insertion_with(db, task, set("declaration", declaration), at)
 }
 
-fn insertion_with(task: &TaskRow, extra: Assignment, at: Moment) -> Sql {
+fn insertion_with(db: &Db<'_>, task: &TaskRow, extra: Assignment, at: Moment) -> Sql {
     let others = [
         set("id", &task.id),
         set("nextTriggerTime", task.progress.next_trigger_time.clone().map(CivilTime)),
@@ -67,7 +67,7 @@ fn insertion_with(task: &TaskRow, extra: Assignment, at: Moment) -> Sql {
         set("createTime", CivilTime::of(at)),
         extra,
     ];
-    Sql::insert("Task", definition_columns(task).into_iter().chain(others))
+    Sql::insert(&db.engine.qualified("Task"), definition_columns(task).into_iter().chain(others))
 }
 
 /// Inserts the task, or else replaces its definition and moves its time, but not past the bound of
@@ -88,7 +88,7 @@ pub(crate) fn debounced_save(db: &Db<'_>, task: &TaskRow, until: CivilTime, at: 
     );
     let due = new("nextTriggerTime");
     let time = format!("CASE WHEN {due} < {bound} THEN {due} ELSE {bound} END");
-    insertion_with(task, set("debounceUntil", until), at).then(&format!(
+    insertion_with(db, task, set("debounceUntil", until), at).then(&format!(
         " {} {definition}, debounceUntil = {bound}, \
          debounceAt = CASE WHEN Task.openRound IS NOT NULL THEN {time} END, \
          nextTriggerTime = CASE WHEN Task.openRound IS NULL THEN {time} ELSE Task.nextTriggerTime END, {}",
@@ -103,13 +103,13 @@ pub(crate) fn redefinition(task: &TaskRow) -> Sql {
 }
 
 /// The start of an UPDATE that replaces only the task's schedule and its next time.
-pub(crate) fn rescheduling(task: &TaskRow) -> Sql {
+pub(crate) fn rescheduling(db: &Db<'_>, task: &TaskRow) -> Sql {
     let schedule = [
         set("firstTriggerTime", task.first_trigger_time.clone().map(CivilTime)),
         set("cronString", &task.cron_string),
         set("timeZoneId", &task.time_zone_id),
     ];
-    Sql::update("Task", schedule.into_iter().chain(timing_columns(task)))
+    Sql::update(&db.engine.qualified("Task"), schedule.into_iter().chain(timing_columns(task)))
 }
 
 /// An assignment that makes an ended task wait again, and leaves a paused one paused.
