@@ -62,9 +62,10 @@ pub use self::tasks::result::TaskResult;
 pub use self::tasks::{Declared, Edit, NewTask, TaskStore};
 pub use self::workers::WorkerStore;
 use crate::db::Database;
+pub use crate::db::engine::Audience;
 pub use crate::db::error::{Result, StoreError};
 pub use crate::db::pool::StoreOptions;
-pub use crate::db::wake_ups::{Audience, Notifier, WriteWatcher};
+pub use crate::db::wake_ups::{Notifier, WriteWatcher};
 
 /// The database layer, exposed for the engine conformance tests.
 #[doc(hidden)]

@@ -72,7 +72,9 @@ pub enum Error {
 pub fn driver_message(cause: &sqlx::Error) -> String {
     match cause.as_database_error() {
         #[cfg(feature = "postgres")]
-        Some(error) if crate::postgres::sqlstate(cause).is_some() => error.message().into(),
+        Some(error) if error.try_downcast_ref::<sqlx::postgres::PgDatabaseError>().is_some() => {
+            error.message().into()
+        }
         _ => cause.to_string(),
     }
 }

@@ -7,6 +7,9 @@
 //! The store also relies on an UPDATE counting the rows that it matched, whether or not they
 //! changed.
 
+mod transaction;
+mod types;
+
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,71 +17,12 @@ use jiff::tz::Offset;
 use taskbell_migrations::driver::Connection;
 use tokio::sync::watch;
 
+pub use self::transaction::{HANDLER_SAVEPOINT, HandlerTransaction};
+pub use self::types::{Audience, ClientSql, ConnectionStatus, Locking, OpenWrites, WaitControl};
 use super::batch::{Column, Table};
 use super::error::{ErrorClass, Result};
 use super::value::{Cells, Value};
-use super::wake_ups::Audience;
 use super::{classify, literal};
-
-/// A savepoint disappears when its transaction ends, so this one shows whether a handler's
-/// transaction is still the one that was begun for it.
-pub const HANDLER_SAVEPOINT: &str = "taskbell_run";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Locking {
-    None,
-    /// Skips rows that another transaction has locked. Transactions that never wait cannot
-    /// deadlock, and one locked row does not delay the others.
-    Skip,
-    /// Like `Skip`, but also skips rows that could be updated and not deleted without waiting.
-    SkipToDelete,
-    Wait,
-    /// Fails if another transaction has locked a row.
-    NoWait,
-}
-
-/// The result of checking a connection.
-pub struct ConnectionStatus {
-    pub is_read_only: bool,
-    /// The longest time until the connection must be checked again.
-    pub valid_for: Duration,
-}
-
-/// The SQL that limits how long a statement waits.
-pub struct WaitControl {
-    /// Selects a number that identifies the server, and the connection's id on that server.
-    pub identify: &'static str,
-    /// Takes those two numbers and returns a script that cancels the connection's current
-    /// statement. The script does nothing on any other server.
-    pub cancel: fn(i64, i64) -> String,
-    pub shorten_lock_waits: &'static str,
-    pub restore_lock_waits: &'static str,
-}
-
-/// How to find out whether uncommitted rows have ids below those of committed ones.
-pub enum OpenWrites {
-    /// They never do.
-    InOrder,
-    /// The statement that begins a transaction which also sees uncommitted rows.
-    DirtyRead(&'static str),
-    /// A query for an id of each open transaction that has written to the table.
-    Writers(String),
-}
-
-/// What a gateway worker's transaction needs besides the mark, because Taskbell has not set up its
-/// connection. The SQL may name the parameter `:fencing_token`, and has no other `:`.
-#[derive(Default)]
-pub struct ClientSql {
-    /// The engine's name in the gateway's protocol.
-    pub engine: &'static str,
-    /// Makes the connection one that [`Engine::kill_handler_transaction`] finds, until `end`.
-    pub begin: Option<String>,
-    pub end: Option<String>,
-    /// Goes before the mark.
-    pub prefix: &'static str,
-    /// Follows the mark's conditions, and is false on any other database than the app's primary.
-    pub condition: String,
-}
 
 #[async_trait]
 pub trait Engine: Send + Sync {
@@ -370,27 +314,4 @@ pub trait Engine: Send + Sync {
     fn idle_timeout(&self, _seconds: u64) -> Option<String> {
         None
     }
-}
-
-/// The transaction that a handler writes in.
-#[async_trait]
-pub trait HandlerTransaction: Send {
-    fn connection(&mut self) -> &mut dyn Connection;
-    /// Runs `mark` and `then`, and commits, in one round trip. Returns the transaction, with nothing committed,
-    /// unless it has its savepoint, is on the primary, and `mark` changes one row. If only
-    /// the savepoint is missing, it has the mark, and must be rolled back.
-    async fn try_mark_and_commit(
-        self: Box<Self>,
-        mark: &str,
-        then: Option<&str>,
-    ) -> Result<Option<Box<dyn HandlerTransaction>>>;
-    /// Called when the handler is done, before Taskbell locks its own rows.
-    async fn prepare_for_final_writes(&mut self) -> Result<()>;
-    /// Lets another handler begin a transaction while this one waits for a user's row lock. Returns
-    /// false if too many are waiting already.
-    fn begin_waiting(&mut self) -> bool {
-        true
-    }
-    async fn commit(self: Box<Self>) -> Result<()>;
-    async fn rollback(self: Box<Self>) -> Result<()>;
 }

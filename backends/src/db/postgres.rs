@@ -22,11 +22,11 @@ use self::notify::Sender;
 use self::server::Server;
 use super::batch::{Column, Kind, Table, listed};
 use super::engine::{
-    ClientSql, ConnectionStatus, Engine, HandlerTransaction, Locking, OpenWrites, WaitControl,
+    Audience, ClientSql, ConnectionStatus, Engine, HandlerTransaction, Locking, OpenWrites,
+    WaitControl,
 };
 use super::error::Result;
 use super::value::{Cells, Value};
-use super::wake_ups::Audience;
 
 pub(crate) struct PostgresEngine {
     server: Arc<Server>,

@@ -2,21 +2,10 @@
 
 use std::sync::Arc;
 
-use taskbell_core::words;
 use tokio::sync::watch;
 
 use super::Database;
-use super::engine::Engine;
-
-words! {
-    /// Whom a wake-up is for.
-    pub enum Audience {
-        /// Something may be due before their next poll.
-        Servers = "servers",
-        /// A run was queued.
-        Workers = "workers",
-    }
-}
+use super::engine::{Audience, Engine};
 
 /// Sends wake-ups, on an engine that has a way to. The default sends none.
 #[derive(Clone, Default)]

@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{debug, info};
 
 use super::server::{Server, is_read_only};
+use crate::db::engine::Audience;
 use crate::db::error::{Result, StoreError};
-use crate::db::wake_ups::Audience;
 use crate::log_limit::should_log;
 
 const MIN_SEND_INTERVAL: Duration = Duration::from_millis(5);

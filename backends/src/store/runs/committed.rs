@@ -13,8 +13,9 @@ use taskbell_core::time::{self, Moment};
 use tracing::{info, warn};
 
 use crate::broker::{Broker, RunMessage, WakeUp};
+use crate::db::engine::Audience;
 use crate::db::value::CivilTime;
-use crate::db::wake_ups::{Audience, Notifier};
+use crate::db::wake_ups::Notifier;
 use crate::log_limit::should_log;
 use crate::store::StoreError;
 
