@@ -10,7 +10,7 @@ use crate::copy::TableCopy;
 use crate::driver::{Connection, DriverRow};
 use crate::error::Error;
 use crate::layout::{Layout, TextRow};
-use crate::settings::Settings;
+use crate::settings::{Replace, Settings};
 
 /// How long a statement is retried while other transactions hold the locks that it needs.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -25,9 +25,7 @@ pub struct Dialect {
     pub transaction: Option<(&'static str, &'static str)>,
     /// An expression for the current time in UTC.
     pub now: &'static str,
-    /// Takes a table, its columns and the rows of a VALUES list. Returns a statement that inserts
-    /// them, or replaces the rows that have the same first column.
-    pub replace: fn(&str, &[&str], &str) -> String,
+    pub replace: Replace,
     /// Returns the statements that describe the existing tables.
     pub layout_query: fn() -> String,
     /// Compares the rows of `layout_query` with the tables' definitions.

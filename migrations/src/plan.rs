@@ -149,7 +149,7 @@ async fn make_plan(db: &mut dyn Database, configured: Option<Offset>) -> Result<
         record_migrations(db, &layout, &mut plan).await?;
     }
     // The version is recorded last, so that no process starts on a half-migrated schema.
-    plan.statements.extend(settings.update(dialect, zone));
+    plan.statements.extend(settings.update(dialect.replace, zone));
     if !plan.is_empty() {
         plan.statements.splice(..0, db.first_statements().await?);
     }
@@ -167,7 +167,7 @@ async fn plan_table_changes(
     plan: &mut Plan,
 ) -> Result<(), Error> {
     // This comes first, so that no earlier release starts on a half-migrated schema.
-    plan.statements.extend(settings.block_earlier_releases(plan.dialect));
+    plan.statements.extend(settings.block_earlier_releases(plan.dialect.replace));
     if settings.version.is_some_and(|version| version < EXACT_IDS_VERSION) {
         plan.statements.extend(exact_ids::plan_fixes(db, layout).await?);
     }

@@ -3,7 +3,6 @@
 use jiff::tz::Offset;
 
 use crate::catalog::{OLDEST_RELEASE, SETTINGS, VERSION};
-use crate::engine::Dialect;
 use crate::error::Error;
 use crate::zone::zone_value;
 
@@ -13,6 +12,10 @@ pub const SCHEMA_QUERY: &str = "SELECT name, value FROM TaskSetting";
 const SCHEMA_VERSION: &str = "schema_version";
 const RELEASE: &str = "oldest_release";
 const ZONE: &str = "column_time_zone";
+
+/// Takes a table, its columns and the rows of a VALUES list. Returns a statement that inserts them,
+/// or replaces the rows that have the same first column.
+pub type Replace = fn(&str, &[&str], &str) -> String;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
@@ -42,16 +45,16 @@ impl Settings {
 
     /// Returns the statement that stops earlier releases from starting on the upgraded schema, if
     /// one is needed.
-    pub fn block_earlier_releases(&self, dialect: &Dialect) -> Option<String> {
+    pub fn block_earlier_releases(&self, replace: Replace) -> Option<String> {
         let is_earlier = self.rows.iter().any(|(name, value)| {
             name == RELEASE && parse_version(value) < parse_version(OLDEST_RELEASE)
         });
-        is_earlier.then(|| replace(dialect, &[format!("('{RELEASE}', '{OLDEST_RELEASE}')")]))
+        is_earlier.then(|| set_rows(replace, &[format!("('{RELEASE}', '{OLDEST_RELEASE}')")]))
     }
 
     /// Returns the statement that records this release's schema version and `zone`, unless both are
     /// already recorded.
-    pub fn update(&self, dialect: &Dialect, zone: Offset) -> Option<String> {
+    pub fn update(&self, replace: Replace, zone: Offset) -> Option<String> {
         let mut rows = Vec::new();
         if self.zone != Some(zone) {
             rows.push(format!("('{ZONE}', '{}')", zone_value(zone)));
@@ -60,12 +63,12 @@ impl Settings {
             rows.push(format!("('{RELEASE}', '{OLDEST_RELEASE}')"));
             rows.push(format!("('{SCHEMA_VERSION}', '{VERSION}')"));
         }
-        (!rows.is_empty()).then(|| replace(dialect, &rows))
+        (!rows.is_empty()).then(|| set_rows(replace, &rows))
     }
 }
 
-fn replace(dialect: &Dialect, rows: &[String]) -> String {
-    (dialect.replace)(SETTINGS, &["name", "value"], &rows.join(",\n  "))
+fn set_rows(replace: Replace, rows: &[String]) -> String {
+    replace(SETTINGS, &["name", "value"], &rows.join(",\n  "))
 }
 
 fn setting<T>(
