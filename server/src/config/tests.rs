@@ -259,7 +259,7 @@ fn a_mistake_names_the_setting_and_the_cause_but_no_password() {
         ("[apps.'a b']", "apps: the name \"a b\" must be"),
         ("[apps.a]\nurl = 'mysql://u:hunter2@h/d'", "apps.a.url: unknown setting"),
         ("[apps.a]\nlease = '5s'", "general settings go above"),
-        ("[apps.a]\ndatabase_url = 'postgres://u:hunter2@h/d'", "apps.a.database_url: "),
+        ("[apps.a]\ndatabase_url = 'oracle://u:hunter2@h/d'", "apps.a.database_url: "),
         ("[apps.a]\ncolumn_time_zone = 'Europe/Paris'", "apps.a.column_time_zone: "),
         ("[handlers.a.b]", "handlers.\"a.b\": needs a command or a url"),
         ("[handlers.a.b]\n[handlers.'a.b']", "\"a.b\" is given twice"),
