@@ -5,6 +5,8 @@
 
 // A build without an engine has no `Target`, which leaves most of the code unused.
 #![cfg_attr(not(any(feature = "mysql", feature = "postgres", feature = "sqlite")), allow(unused))]
+// PostgreSQL has no earlier schema, so it uses none of the code for upgrades.
+#![cfg_attr(not(any(feature = "mysql", feature = "sqlite")), allow(dead_code))]
 
 mod adoption;
 mod catalog;
