@@ -67,7 +67,8 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         let query = parts.uri.query().unwrap_or_default();
-        refuse_nul(query)?;
+        // `TaskId` answers for `id`, as it does for an id in the path.
+        query.split('&').filter(|pair| !pair.starts_with("id=")).try_for_each(refuse_nul)?;
         from_form(query.as_bytes()).map(Self)
     }
 }

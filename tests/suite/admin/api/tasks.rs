@@ -142,7 +142,7 @@ async fn any_id_can_be_addressed(engine: Engine) {
         );
         api.delete(&format!("{}{}", path, if id == longest { "x" } else { "%00" }))
             .await
-            .expect(if path.contains('?') { 400 } else { 404 });
+            .expect(404);
         api.delete(path).await.expect(204);
     }
     assert_eq!(rig.sql("SELECT id FROM Task").await, [""; 0]);
