@@ -89,7 +89,7 @@ impl Db<'_> {
 
     /// Runs a script and returns its last row. Fails if it returns none.
     pub async fn script_row(&mut self, sql: impl Into<String>) -> Result<Row> {
-        Ok(self.script(sql).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
+        Row::of_script(self.connection, sql).await
     }
 
     /// Reads the database's current time.

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use taskbell_core::name::Name;
 use taskbell_core::time;
 use taskbell_core::word::Word;
-use taskbell_migrations::driver::DriverRow;
+use taskbell_migrations::driver::{Connection, DriverRow};
 
 use super::error::{Result, StoreError};
 use super::value::{CivilTime, Encode, Json};
@@ -22,6 +22,14 @@ pub struct Row {
 impl Row {
     pub fn new(row: Box<dyn DriverRow>) -> Self {
         Self { row, next_column: 0 }
+    }
+
+    /// Runs a script and returns its last row. Fails if it returns none.
+    pub(crate) async fn of_script(
+        connection: &mut dyn Connection,
+        sql: impl Into<String>,
+    ) -> Result<Self> {
+        connection.script(sql.into()).await?.pop().map(Self::new).ok_or_else(StoreError::no_row)
     }
 
     pub fn optional_int(&mut self) -> Result<Option<i64>> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use taskbell_core::run::signal::NewSignal;
 use taskbell_core::task::TaskRow;
 use taskbell_core::task::debounce::Debounce;
-use taskbell_core::task::definition::check_id_end;
+use taskbell_core::task::definition::check_id_is_unambiguous;
 use taskbell_core::task::schedule::Schedule;
 use taskbell_core::task::status::{PAUSED, RUNNING, WAITING};
 use taskbell_core::time::Moment;
@@ -84,7 +84,7 @@ impl TaskStore {
         edit: &Edit,
         connection: Option<&mut dyn Connection>,
     ) -> Result<Edited> {
-        check_id_end(edit.id())?;
+        check_id_is_unambiguous(edit.id())?;
         match connection {
             Some(connection) => self::edit(&mut self.db.on(connection), edit).await,
             None => self.db.with_connection(async |db| self::edit(db, edit).await).await,

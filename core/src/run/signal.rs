@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::step::check_name;
 use crate::limits::ID_CHARS;
-use crate::task::definition::check_id_end;
+use crate::task::definition::check_id_is_unambiguous;
 use crate::task::{Invalid, check_length, valid_json};
 
 /// A signal to send.
@@ -19,7 +19,7 @@ pub struct NewSignal {
 impl NewSignal {
     pub fn check(&self) -> Result<(), Invalid> {
         check_length("id", Some(&self.task_id), ID_CHARS)?;
-        check_id_end(&self.task_id)?;
+        check_id_is_unambiguous(&self.task_id)?;
         check_name(&self.name).map_err(|cause| Invalid::new("name", cause))?;
         valid_json("data", &self.data).map(drop)
     }

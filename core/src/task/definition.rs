@@ -239,13 +239,13 @@ fn parse_exact(json: &str) -> serde_json::Result<Value> {
 pub fn check_id(id: &str) -> Result<(), Invalid> {
     match id.trim().is_empty() || id.chars().count() > ID_CHARS {
         true => Err(Invalid::new("id", format!("must be 1 to {ID_CHARS} characters"))),
-        false => check_id_end(id),
+        false => check_id_is_unambiguous(id),
     }
 }
 
 /// Rejects an id that would act on another task: MySQL ignores trailing spaces, and on PostgreSQL a
 /// NUL becomes U+FFFD.
-pub fn check_id_end(id: &str) -> Result<(), Invalid> {
+pub fn check_id_is_unambiguous(id: &str) -> Result<(), Invalid> {
     super::columns::check_no_nul("id", id)?;
     match id.ends_with(' ') {
         true => Err(Invalid::new("id", format!("{id:?} must not end in a space"))),

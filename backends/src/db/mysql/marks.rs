@@ -51,8 +51,7 @@ pub(super) fn update_run_of_task(assignments: &str, conditions: &str, locking: L
 }
 
 pub(super) async fn client_sql(server: &Server, via: &mut dyn Connection) -> Result<ClientSql> {
-    let database = via.script("SELECT HEX(DATABASE())".into()).await?.pop();
-    let database = Row::new(database.ok_or(sqlx::Error::RowNotFound)?).text()?;
+    let database = Row::of_script(via, "SELECT HEX(DATABASE())").await?.text()?;
     // Under MariaDB's snapshot isolation, the mark would fail after any renewal of the lease.
     let snapshots = via.script("SHOW VARIABLES LIKE 'innodb_snapshot_isolation'".into()).await?;
     let prefix = match snapshots.is_empty() {

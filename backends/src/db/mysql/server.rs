@@ -47,8 +47,7 @@ impl Server {
         connection: &mut dyn Connection,
         script: String,
     ) -> Result<ConnectionStatus> {
-        let row = connection.script(script).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
-        let mut row = Row::new(row);
+        let mut row = Row::of_script(connection, script).await?;
         let is_on = |value: &String| value != "0" && value != "OFF";
         let is_read_only = [row.text()?, row.text()?].iter().any(is_on);
         let valid_for = self.zone.correct(connection, &row.text()?, row.time()?).await?;

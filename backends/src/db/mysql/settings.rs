@@ -55,7 +55,7 @@ pub(super) async fn set_up_for_handlers(connection: &mut dyn Connection) -> Resu
          /*M! , 'max_statement_time', @@max_statement_time */ \
          /*!80000 , 'max_execution_time', @@max_execution_time */ LIMIT 1"
     );
-    let mut row = Row::new(connection.script(sql).await?.pop().ok_or(sqlx::Error::RowNotFound)?);
+    let mut row = Row::of_script(connection, sql).await?;
     let (mode, global_mode) = (row.text()?, row.text()?);
     // The driver turns on IGNORE_SPACE when it connects, so keep it only if the server sets it too.
     let mode = mode.split(',').filter(|name| *name != "IGNORE_SPACE" || global_mode.contains(name));

@@ -6,7 +6,7 @@ use sqlx::PgConnection;
 use taskbell_migrations::driver::Connection;
 use taskbell_migrations::postgres::sqlstate;
 
-use crate::db::error::{ErrorClass, Result, StoreError};
+use crate::db::error::{ErrorClass, Result};
 use crate::db::row::Row;
 use crate::db::value::Value;
 
@@ -60,8 +60,10 @@ pub(super) async fn insert_if_absent(
 }
 
 async fn needs_savepoint(connection: &mut dyn Connection) -> Result<bool> {
-    let row = connection.script("SHOW transaction_isolation".into()).await?.pop();
-    Ok(!Row::new(row.ok_or_else(StoreError::no_row)?).text()?.starts_with("read "))
+    Ok(!Row::of_script(connection, "SHOW transaction_isolation")
+        .await?
+        .text()?
+        .starts_with("read "))
 }
 
 /// SERIALIZABLE uses the same code for a conflict that dooms the transaction. That one has a hint.

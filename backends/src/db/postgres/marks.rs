@@ -33,8 +33,7 @@ pub(super) fn update_run_of_task(
 
 pub(super) async fn client_sql(server: &Server, via: &mut dyn Connection) -> Result<ClientSql> {
     let database = "encode(convert_to(current_database(), 'UTF8'), 'hex')";
-    let name = via.script(format!("SELECT {database}")).await?.pop();
-    let name = Row::new(name.ok_or_else(StoreError::no_row)?).text()?;
+    let name = Row::of_script(via, format!("SELECT {database}")).await?.text()?;
     let lock = lock(server, ":fencing_token");
     Ok(ClientSql {
         engine: "postgres",
@@ -73,8 +72,7 @@ pub(super) async fn kill(server: &Server, via: &mut dyn Connection, token: u64) 
          PERFORM set_config('taskbell.kill_error', SQLERRM, true); END $$; \
          SELECT current_setting('taskbell.kill_error', true); SET LOCAL taskbell.kill_error = ''"
     );
-    let refusal = via.script(block).await?.pop();
-    match Row::new(refusal.ok_or_else(StoreError::no_row)?).text()? {
+    match Row::of_script(via, block).await?.text()? {
         refusal if refusal.is_empty() => Ok(()),
         refusal => Err(StoreError::KillRefused(refusal)),
     }

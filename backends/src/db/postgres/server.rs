@@ -97,6 +97,6 @@ impl Server {
 
 /// `first` is sent in the same round trip. It is empty or ends in a semicolon.
 pub(super) async fn is_read_only(connection: &mut dyn Connection, first: &str) -> Result<bool> {
-    let row = connection.script(format!("{first}SHOW transaction_read_only")).await?.pop();
-    Ok(Row::new(row.ok_or_else(StoreError::no_row)?).text()? != "off")
+    let sql = format!("{first}SHOW transaction_read_only");
+    Ok(Row::of_script(connection, sql).await?.text()? != "off")
 }

@@ -105,17 +105,13 @@ impl RunStore {
                     expired.map(|row| Report::new(row.lease.clone(), ending.clone())).collect();
                 stored_reports::store_reports(db, reports.iter().collect()).await?;
                 let ended = Vec::from_iter(reports.iter().map(|report| &report.lease));
-                for lease in kill::candidates(db, ended).await? {
-                    kill::by_lock(db, lease).await;
-                }
+                kill::by_lock(db, ended).await?;
                 db.commit().await?;
                 // A worker that froze between its mark and its commit has locked its run. The next
                 // check can then end the lease.
                 let mut skipped = Vec::from_iter(rows.iter().map(|row| &row.lease));
                 skipped.retain(|lease| !locked.contains_key(&lease.token));
-                for lease in kill::candidates(db, skipped).await? {
-                    kill::by_lock_or_mark(db, lease).await;
-                }
+                kill::by_lock_or_mark(db, skipped).await?;
                 Ok(())
             })
             .await

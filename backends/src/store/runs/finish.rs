@@ -49,9 +49,7 @@ impl RunStore {
             .with_connection(async |db| {
                 let abandoned =
                     Vec::from_iter(reports.iter().filter(is_abandoned).map(|report| &report.lease));
-                for lease in kill::candidates(db, abandoned).await? {
-                    kill::by_lock_or_mark(db, lease).await;
-                }
+                kill::by_lock_or_mark(db, abandoned).await?;
                 self.finish_reports(db, reports, Source::Worker).await
             })
             .await

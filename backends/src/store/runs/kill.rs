@@ -7,11 +7,33 @@ use crate::db::Db;
 use crate::log_limit::should_log;
 use crate::store::Result;
 
+/// Finds the transactions by their named locks. That is enough if the caller has locked the runs'
+/// rows, which a mark would have prevented.
+pub(super) async fn by_lock(db: &mut Db<'_>, leases: Vec<&Lease>) -> Result<()> {
+    for lease in candidates(db, leases).await? {
+        kill_lock_holder(db, lease).await;
+    }
+    Ok(())
+}
+
+/// Also finds a transaction that has marked its run and has no named lock. `db` must not be in a
+/// transaction.
+pub(super) async fn by_lock_or_mark(db: &mut Db<'_>, leases: Vec<&Lease>) -> Result<()> {
+    for lease in candidates(db, leases).await? {
+        kill_lock_holder(db, lease).await;
+        let run = format!(
+            "taskId = {} AND shard = {} AND token = {}",
+            db.literal(&lease.run.task_id),
+            lease.run.shard,
+            lease.token
+        );
+        warn_unless_killed(lease, db.engine.kill_marking_transaction(db.connection, &run).await);
+    }
+    Ok(())
+}
+
 /// Returns the leases that may have a transaction to kill.
-pub(super) async fn candidates<'a>(
-    db: &mut Db<'_>,
-    mut leases: Vec<&'a Lease>,
-) -> Result<Vec<&'a Lease>> {
+async fn candidates<'a>(db: &mut Db<'_>, mut leases: Vec<&'a Lease>) -> Result<Vec<&'a Lease>> {
     if !leases.is_empty() {
         let tokens = leases.iter().map(|lease| lease.token).collect();
         let open = db.engine.open_transactions(db.connection, tokens).await?;
@@ -20,23 +42,8 @@ pub(super) async fn candidates<'a>(
     Ok(leases)
 }
 
-/// Finds the transaction by its named lock. That is enough if the caller has locked the run's row,
-/// which a mark would have prevented.
-pub(super) async fn by_lock(db: &mut Db<'_>, lease: &Lease) {
+async fn kill_lock_holder(db: &mut Db<'_>, lease: &Lease) {
     warn_unless_killed(lease, db.engine.kill_handler_transaction(db.connection, lease.token).await);
-}
-
-/// Also finds a transaction that has marked the run and has no named lock. `db` must not be in a
-/// transaction.
-pub(super) async fn by_lock_or_mark(db: &mut Db<'_>, lease: &Lease) {
-    by_lock(db, lease).await;
-    let run = format!(
-        "taskId = {} AND shard = {} AND token = {}",
-        db.literal(&lease.run.task_id),
-        lease.run.shard,
-        lease.token
-    );
-    warn_unless_killed(lease, db.engine.kill_marking_transaction(db.connection, &run).await);
 }
 
 fn warn_unless_killed(lease: &Lease, killed: Result<()>) {

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use taskbell_core::limits::JSON_BYTES;
 use taskbell_core::rules::Changes;
 use taskbell_core::task::debounce::Burst;
-use taskbell_core::task::definition::check_id_end;
+use taskbell_core::task::definition::check_id_is_unambiguous;
 use taskbell_core::task::{OpenRound, Progress, SchedulePlan, TaskRow};
 
 use self::definition::DefinitionRow;
@@ -188,7 +188,7 @@ pub(crate) async fn get(db: &mut Db<'_>, id: &str, locking: Locking) -> Result<T
     // Require an exact match. An id that ends in a space is accepted if the task exists, which it
     // can only if it was inserted by SQL.
     let Some(task) = task.filter(|task| task.id == id) else {
-        check_id_end(id)?;
+        check_id_is_unambiguous(id)?;
         return Err(StoreError::NoSuchTask(id.to_owned()));
     };
     Ok(task)

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use taskbell_core::chain::EndedRound;
 use taskbell_core::rules::{self, Ancestry, Changes, LinkEvent, LinkState, Recording, RoundEnd};
 use taskbell_core::run::Origin;
-use taskbell_core::task::definition::check_id_end;
+use taskbell_core::task::definition::check_id_is_unambiguous;
 use taskbell_core::task::{Invalid, TaskRow};
 use taskbell_core::time::Moment;
 
@@ -210,7 +210,7 @@ pub(crate) async fn link(
 /// Fails if the task's `after` option has an invalid id or would form a cycle.
 pub(crate) async fn check_parents(db: &mut Db<'_>, task: &TaskRow) -> Result<()> {
     let parents = task.options()?.after.unwrap_or_default();
-    if let Some(parent) = parents.iter().find(|id| check_id_end(id).is_err()) {
+    if let Some(parent) = parents.iter().find(|id| check_id_is_unambiguous(id).is_err()) {
         let cause = format!("after: {parent:?} must not end in a space");
         return Err(Invalid::new("options", cause).into());
     }

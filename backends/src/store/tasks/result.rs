@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use taskbell_core::duration::next_backoff;
-use taskbell_core::task::definition::check_id_end;
+use taskbell_core::task::definition::check_id_is_unambiguous;
 use taskbell_core::task::status::{DONE, FAILED, INVALID};
 
 use super::TaskStore;
@@ -27,7 +27,7 @@ pub enum TaskResult {
 impl TaskStore {
     /// Polls until the task has ended or `timeout` has passed. It holds no connection in between.
     pub async fn wait_for_result(&self, id: &str, timeout: Duration) -> Result<TaskResult> {
-        check_id_end(id)?;
+        check_id_is_unambiguous(id)?;
         let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
         loop {
             let result = self.db.with_connection(async |db| read(db, id).await).await?;
